@@ -1,0 +1,48 @@
+"""The decorator for compiled functions, and the random stream that they draw from."""
+
+import inspect
+import zlib
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeAlias, TypeVar, cast
+
+import numba
+import numpy as np
+from numba.extending import is_jitted
+
+Array: TypeAlias = np.ndarray[Any, Any]
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Sums may be reordered, so that they vectorise. Full fast-math would also drop NaN checks.
+_FAST_MATH = {"reassoc", "contract", "nsz", "arcp"}
+
+
+def kernel(function: Function) -> Function:
+    """Compile `function` on its first call, and keep the result on disk."""
+    # numba's cache notices edits to this function's file only, so the kernels that the file
+    # imports go into the cache entry's name.
+    imported = [value.py_func for value in function.__globals__.values() if is_jitted(value)]
+    files = {inspect.getfile(other) for other in imported} - {inspect.getfile(function)}
+    sources = b"".join(Path(file).read_bytes() for file in sorted(files | {__file__}))
+    function.__qualname__ += f"_{zlib.crc32(sources):08x}"
+
+    compiled = numba.njit(fastmath=_FAST_MATH, error_model="numpy")(function)
+    with suppress(RuntimeError):  # no writable folder: compile in each process
+        compiled.enable_caching()
+    return cast(Function, compiled)
+
+
+def random_streams(seed: int | None, count: int = 1) -> Array:
+    """States for `count` independent streams. Saving the array saves the streams."""
+    return np.random.SeedSequence(seed).generate_state(count, np.uint64)
+
+
+@kernel
+def uniform(streams: Array, index: int) -> float:
+    """The next number in [0, 1) from `streams[index]`, by SplitMix64 (Steele et al., 2014)."""
+    streams[index] += np.uint64(0x9E3779B97F4A7C15)
+    bits = streams[index]
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return ((bits ^ (bits >> np.uint64(31))) >> np.uint64(11)) * 2.0**-53
