@@ -154,7 +154,7 @@ class GameVectorEnv(VectorEnv):
 
     def _one_each(self, values: Any, name: str, dtype: Any) -> Array:
         array = np.asarray(values)
-        if array.shape != (self.num_envs,) or array.dtype.kind == "f":
+        if array.shape != (self.num_envs,) or not np.can_cast(array.dtype, dtype, "same_kind"):
             raise EnvError(
                 f"{name} has shape {array.shape} and dtype {array.dtype}. "
                 f"Give {self.num_envs} whole numbers, one for each env."

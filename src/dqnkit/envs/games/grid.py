@@ -58,9 +58,9 @@ def observe(state: Any, obs: Array) -> None:
             obs[2 + axis] = state.agent[axis] - state.enemy[axis]
     else:
         obs[:] = 0
-        obs[state.goal[1], state.goal[0]] = BLUE
-        obs[state.enemy[1], state.enemy[0]] = RED
-        obs[state.agent[1], state.agent[0]] = WHITE
+        for cell, colour in ((state.goal, BLUE), (state.enemy, RED), (state.agent, WHITE)):
+            for channel in range(3):
+                obs[cell[1], cell[0], channel] = colour[channel]
 
 
 def draw(state: Any) -> Array:
