@@ -1,7 +1,7 @@
 """The `play` and `check-env` commands."""
 
 import itertools
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -37,7 +37,7 @@ def play(
     name = {id_: name for name, id_ in GAMES.items()}.get(game, game.lower())
     if name not in GAMES:
         raise SettingError(f"{game!r} is not a game to play; choose from {', '.join(GAMES)}")
-    env = gym.make(GAMES[name], render_mode="rgb_array", frameskip=1)
+    env: Any = gym.make(GAMES[name], render_mode="rgb_array", frameskip=1)
     with Window(f"dqnkit: {name}", FPS[name]) as window:
         typer.echo(f"{HINTS[name]} Escape quits.")
         for episode in itertools.islice(itertools.count(1), episodes):
@@ -75,9 +75,12 @@ def check_env(
 ) -> None:
     """Test an env over whole episodes, and print each fault with its fix."""
     from dqnkit import testing
+    from dqnkit.parts import import_object
 
+    names_code = ":" in env and env.rpartition(":")[2].isidentifier()
+    made = import_object(env) if names_code else env
     try:
-        testing.check_env(env, episodes=episodes, max_steps=max_steps, seed=seed, skip=skip or ())
+        testing.check_env(made, episodes=episodes, max_steps=max_steps, seed=seed, skip=skip or ())
     except testing.EnvFaults as faults:
         typer.echo(faults)
         raise typer.Exit(1) from None

@@ -25,7 +25,7 @@ def _metadata(env: "GameEnv | GameVectorEnv", boards: Boards) -> dict[str, Any]:
     return {**env.metadata, "render_fps": boards.fps / frames_apart}
 
 
-class GameEnv(Env[Array, int]):
+class GameEnv(Env[Array, Any]):
     """One board. "rgb_array_list" gives every frame since the last render, for smooth motion."""
 
     metadata = {"render_modes": ["rgb_array", "rgb_array_list"]}  # noqa: RUF012

@@ -1,0 +1,153 @@
+"""`check_env`: plays an env for whole episodes, and runs every check on what it gives."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import closing
+from typing import Any
+
+import gymnasium as gym
+
+from dqnkit.envs.contract import old_api_faults
+from dqnkit.envs.preprocess import Preprocess
+from dqnkit.envs.source import EnvSource
+from dqnkit.envs.wrappers import Wrapper
+from dqnkit.errors import DqnkitError, EnvError, SettingError
+from dqnkit.parts import Count, Whole, build_steps, convert, suggest
+from dqnkit.testing.compare import difference, snapshot
+from dqnkit.testing.contract import StepChecker, gymnasium_problem
+from dqnkit.testing.episodes import Episode, Step, run
+from dqnkit.testing.faults import CHECKS, EnvFaults, Fault, crash, moment
+from dqnkit.testing.replays import Replays
+
+HELD_ACTIONS, HELD_STEPS = 8, 500  # holding one action down reaches edges that random play misses
+
+
+def check_env(
+    env: Any,
+    *,
+    episodes: int = 50,
+    max_steps: int = 10_000,
+    seed: int = 0,
+    skip: Collection[str] = (),
+    vector: Callable[[int], Any] | None = None,
+    env_kwargs: dict[str, Any] | None = None,
+    wrappers: Sequence[Any] = (),
+    buttons: Sequence[Sequence[Any]] | None = None,
+    preprocess: Sequence[Any] = (),
+) -> None:
+    """Raise `EnvFaults`, an AssertionError, with each fault of `env`, its fix and its actions.
+
+    `env` is an id, a class, a factory or an instance, and the last four keywords are the agent's.
+    Up to `episodes` random episodes are played, fewer once they add up to `max_steps`; one that
+    lasts that long is a fault. `skip` names checks to leave out. `vector(num_envs)` makes a vector
+    env that must agree with `env`; a registered one is found without it.
+    """
+    episodes = convert(episodes, Count, "episodes")
+    max_steps = convert(max_steps, Count, "max_steps")
+    seed = convert(seed, Whole, "seed")
+    skip = [skip] if isinstance(skip, str) else skip
+    for name in skip:
+        if name not in CHECKS:
+            raise SettingError(f"skip: {name!r} is not a check; {suggest(name, CHECKS)}")
+    source = EnvSource(
+        env,
+        env_kwargs or {},
+        build_steps(wrappers, Wrapper, "wrappers"),
+        buttons,
+        build_steps(preprocess, Preprocess, "preprocess"),
+    )
+
+    found: dict[tuple[str, str], Fault] = {}
+    for fault in _faults(source, episodes, max_steps, seed, skip, vector):
+        found.setdefault((fault.check, "" if fault.episodes else fault.problem), fault)
+    if faults := [fault for fault in found.values() if fault.check not in skip]:
+        raise EnvFaults(faults)
+
+
+def _faults(
+    source: EnvSource,
+    episodes: int,
+    max_steps: int,
+    seed: int,
+    skip: Collection[str],
+    vector: Callable[[int], Any] | None,
+) -> Iterator[Fault]:
+    try:
+        env = source.make()
+    except EnvError as error:
+        if error.__cause__:  # the env could not be made, which is no finding about it
+            raise
+        yield Fault("api", str(error))
+        return
+    if isinstance(env, gym.vector.VectorEnv):
+        raise SettingError("check_env takes one env; pass its vector env as vector=")
+    with closing(env):
+        if old_api := old_api_faults(env):
+            yield from (Fault("api", problem) for problem in old_api)
+            return
+        try:
+            checker = StepChecker(env, source.preprocess)
+        except DqnkitError as error:
+            yield Fault("spaces", str(error))
+            return
+        if problem := gymnasium_problem(env, seed):
+            yield Fault("gymnasium", problem)
+
+    with closing(source.make()) as env:
+        survey = _Survey(env, checker)
+        yield from survey.play_at_random(episodes, max_steps, seed)
+        played, is_whole = survey.played.copy(), survey.is_whole
+        if is_whole and played[0].steps[0].mask is None:
+            yield from survey.hold_actions(min(HELD_STEPS, max_steps), seed)
+    if is_whole and not (env.spec and env.spec.nondeterministic):
+        yield from Replays(source, played).faults(skip, vector)
+
+
+class _Survey:
+    """Plays episodes on one env, checking each step as it comes."""
+
+    def __init__(self, env: gym.Env[Any, Any], checker: StepChecker) -> None:
+        self.env, self.checker = env, checker
+        self.played: list[Episode] = []
+        self.is_whole = True  # no episode had to be given up
+
+    def play_at_random(self, episodes: int, max_steps: int, seed: int) -> Iterator[Fault]:
+        """Seeded episodes, and last an unseeded one, as training plays."""
+        steps = 0
+        for index in range(episodes):
+            is_last = index > 0 and (index == episodes - 1 or (index > 1 and steps >= max_steps))
+            episode = Episode(None if is_last else seed + index, is_random=True)
+            yield from self._play(episode, None, max_steps)
+            if self.is_whole and not episode.steps[-1].is_last:
+                yield self._fault("endless", f"An episode is not over after {max_steps:,} steps.")
+            if is_last or not self.is_whole:
+                return
+            steps += len(episode.actions)
+
+    def hold_actions(self, steps: int, seed: int) -> Iterator[Fault]:
+        for action in self.checker.actions.choices[:HELD_ACTIONS]:
+            yield from self._play(Episode(seed), [action] * steps)
+
+    def _play(self, episode: Episode, actions: Any, max_steps: int = 0) -> Iterator[Fault]:
+        self.played.append(episode)
+        previous: Step | None = None
+        try:
+            for step in run(self.env, episode, actions, max_steps):
+                problems = list(self.checker.problems(step, previous))
+                if previous and difference(snapshot(previous).obs, episode.steps[-1].obs, "obs"):
+                    problems.append(("reuse", "the observation before it changed in place"))
+                for check, problem in problems:
+                    yield self._fault(check, f"{moment(len(episode.actions))}, {problem}.")
+                if any(check in ("flags", "mask") for check, _ in problems):
+                    self.is_whole = False
+                    return
+                episode.steps.append(snapshot(step))
+                previous = step
+        except Exception as error:
+            self.is_whole = False
+            yield self._fault("crash", f"{moment(len(episode.actions))}, {crash(error)}")
+
+    def _fault(self, check: str, problem: str) -> Fault:
+        """An unseeded episode comes after the one before it, which then belongs to its recipe."""
+        *earlier, episode = self.played
+        before = earlier[-1:] if episode.seed is None else []
+        return Fault(check, problem, [*before, episode.until(len(episode.actions))])

@@ -1,0 +1,111 @@
+"""Playing one episode, from a script of actions or at random, and keeping what happened."""
+
+import copy
+import dataclasses
+import itertools
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+
+from dqnkit.envs.source import EnvSource
+from dqnkit.envs.spaces import Actions
+
+SPELT_OUT = 300  # a longer list of random actions is given by its seed and length
+
+
+class Step(NamedTuple):
+    """What `step` returned. An episode's first entry is what `reset` returned."""
+
+    obs: Any
+    reward: Any
+    terminated: Any
+    truncated: Any
+    info: Any
+
+    @property
+    def is_last(self) -> bool:
+        return bool(self.terminated or self.truncated)
+
+    @property
+    def mask(self) -> Any:
+        return self.info.get("action_mask")
+
+
+@dataclasses.dataclass
+class Episode:
+    """`steps[0]` is the reset, and `steps[n]` the answer to `actions[n - 1]`."""
+
+    seed: int | None
+    actions: list[Any] = dataclasses.field(default_factory=list)
+    steps: list[Step] = dataclasses.field(default_factory=list)
+    is_random: bool = False
+
+    @property
+    def observations(self) -> list[Any]:
+        return [step.obs for step in self.steps]
+
+    @property
+    def rewards(self) -> list[Any]:
+        return [step.reward for step in self.steps[1:]]
+
+    def until(self, step: int) -> "Episode":
+        return Episode(self.seed, self.actions[:step], self.steps[: step + 1], self.is_random)
+
+    def as_code(self) -> str:
+        """A call that plays this episode again."""
+        actions = np.array(self.actions).tolist()
+        if len(actions) > 5 and all(action == actions[0] for action in actions):
+            script = f"actions={actions[:1]} * {len(actions)}"
+        elif self.is_random and len(actions) > SPELT_OUT:
+            script = f"max_steps={len(actions)}"
+        else:
+            script = f"actions={actions}"
+        return f"dq.testing.play(env, {script}, seed={self.seed})"
+
+
+def play(
+    env: Any, actions: Iterable[Any] | None = None, *, seed: int | None = 0, max_steps: int = 10_000
+) -> Episode:
+    """Reset `env` and take `actions` until they or the episode end.
+
+    With no `actions`, up to `max_steps` legal ones are drawn from `seed`. An instance is played
+    itself; an id, class or factory gives a new env.
+    """
+    if not isinstance(env, gym.Env):
+        with closing(EnvSource(env).make()) as made:
+            return play(made, actions, seed=seed, max_steps=max_steps)
+    episode = Episode(seed, is_random=actions is None)
+    episode.steps += map(copy.deepcopy, run(env, episode, actions, max_steps))
+    return episode
+
+
+def run(
+    env: gym.Env[Any, Any], episode: Episode, actions: Iterable[Any] | None, max_steps: int = 0
+) -> Iterator[Step]:
+    """The env's own answers, uncopied. Each action joins `episode.actions` before it is taken."""
+    obs, info = env.reset(seed=episode.seed)
+    step = Step(obs, 0.0, False, False, info)
+    yield step
+    if actions is None:
+        choices = Actions(env.action_space)
+        random = np.random.default_rng([episode.seed or 0, 1])  # not the env's own stream
+        actions = (random_action(choices, step, random) for _ in itertools.repeat(None, max_steps))
+    for action in actions:
+        episode.actions.append(action)
+        step = Step(*env.step(_as_member(action, env.action_space)))
+        yield step
+        if step.is_last:
+            return
+
+
+def random_action(choices: Actions, step: Step, random: np.random.Generator) -> Any:
+    if step.mask is None:
+        return choices.one(int(random.integers(choices.count)))
+    return choices.one(random.choice(np.flatnonzero(choices.mask(step.mask))))
+
+
+def _as_member(action: Any, space: gym.Space[Any]) -> Any:
+    return np.array(action, space.dtype) if space.shape else action
