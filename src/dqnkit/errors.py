@@ -24,6 +24,10 @@ class DivergenceError(DqnkitError, FloatingPointError):
     """The loss or its gradient stopped being finite."""
 
 
+class UntrustedCode(DqnkitError):
+    """A run's config names code, and the user has not agreed to run it."""
+
+
 class MissingExtra(DqnkitError, ImportError):
     """An optional dependency is not installed."""
 

@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from types import FunctionType
 from typing import Any, TypeAlias, TypeVar, cast
 
 import numba
@@ -18,7 +19,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _FAST_MATH = {"reassoc", "contract", "nsz", "arcp"}
 
 
-def kernel(function: Function) -> Function:
+def kernel(function: Function, **options: Any) -> Function:
     """Compile `function` on its first call, and keep the result on disk."""
     # numba's cache notices edits to this function's file only, so the kernels that the file
     # imports go into the cache entry's name.
@@ -27,10 +28,24 @@ def kernel(function: Function) -> Function:
     sources = b"".join(Path(file).read_bytes() for file in sorted(files | {__file__}))
     function.__qualname__ += f"_{zlib.crc32(sources):08x}"
 
-    compiled = numba.njit(fastmath=_FAST_MATH, error_model="numpy")(function)
+    compiled = numba.njit(fastmath=_FAST_MATH, error_model="numpy", **options)(function)
     with suppress(RuntimeError):  # no writable folder: compile in each process
         compiled.enable_caching()
     return cast(Function, compiled)
+
+
+def threaded(serial: Function) -> Function:
+    """A twin of a kernel that spreads its `prange` loops over the cores."""
+    source = cast(Any, serial).py_func
+    twin = FunctionType(source.__code__, source.__globals__)
+    twin.__qualname__ += "_threaded"
+    return cast(Function, kernel(twin, parallel=True))
+
+
+def derived_seed(seed: int, purpose: str, index: int = 0) -> int:
+    """A seed for one purpose, unrelated to those for others. It has 30 bits, as some envs need."""
+    sequence = np.random.SeedSequence([seed, zlib.crc32(purpose.encode()), index])
+    return int(sequence.generate_state(1)[0]) >> 2
 
 
 def random_streams(seed: int | None, count: int = 1) -> Array:

@@ -1,0 +1,3 @@
+from dqnkit.cli import main
+
+main()

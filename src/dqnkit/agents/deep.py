@@ -1,0 +1,155 @@
+"""Deep Q-learning's timetable: when to explore, to update, and to move the target."""
+
+from typing import Any
+
+import numpy as np
+
+from dqnkit.agents.exploration import Explorer
+from dqnkit.agents.learner import Learner
+from dqnkit.agents.schedules import Plateau, as_schedule
+from dqnkit.envs.encoding import VECTOR, Encoder
+from dqnkit.envs.spaces import Actions
+from dqnkit.envs.tick import STEPPED
+from dqnkit.kernels import Array, derived_seed
+from dqnkit.parts import describe, parameters
+from dqnkit.replay.replay import Replay
+from dqnkit.rules.categorical import Categorical
+
+MAX_FITTED_ROWS = 10_000
+
+
+class DeepValues:
+    """Q-values from a network: all that a policy needs."""
+
+    def __init__(self, encoder: Encoder, actions: Actions, settings: dict[str, Any]) -> None:
+        keywords = {name: settings[name] for name in parameters(Learner) if name in settings}
+        keywords["seed"] = derived_seed(settings.get("seed", 0), "network")
+        has_target = settings.get("target_every") is not None
+        self.encoder = encoder
+        self.learner = Learner(encoder, actions, has_target=has_target, **keywords)
+
+    def q_values(self, stacks: Array) -> Array:
+        return self.learner.q_values(self.encoder.inputs(stacks))
+
+    def get_weights(self) -> dict[str, Any]:
+        return self.learner.backend.get_weights()
+
+    def set_weights(self, weights: dict[str, Any]) -> None:
+        self.learner.backend.set_weights(weights)
+
+
+class DeepMethod(DeepValues):
+    def __init__(
+        self, encoder: Encoder, actions: Actions, settings: dict[str, Any], lanes: int
+    ) -> None:
+        seed = settings["seed"]
+        self.explorer = Explorer(
+            settings["epsilon"], settings["exploration"], derived_seed(seed, "explorer")
+        )
+        self.replay = Replay(
+            encoder, actions, settings["replay"], n_step=settings["n_step"], gamma=settings["gamma"],
+            n_envs=lanes, seed=derived_seed(seed, "replay"),
+        )  # fmt: skip
+        super().__init__(encoder, actions, settings)
+        self.observe = self.replay.record
+        self.lr = as_schedule(settings["lr"])
+        self.warmup, self.batch_size = settings["warmup"], settings["batch_size"]
+        self.train_every, self.gradient_steps = settings["train_every"], settings["gradient_steps"]
+        self.target_every, self.tau = settings["target_every"], settings["tau"]
+        self.normalize = settings["normalize"] and not callable(settings["network"])
+        self.updates = self.target_moves = 0
+        self.owed = 0  # updates that fell due while the replay had nothing to sample
+        self.scheduled = 0  # the step up to which work has been counted
+
+    def choose(self, stacks: Array, masks: Array, steps: int, episodes: int) -> Array:
+        if steps < self.warmup:
+            return self.explorer.choose_at_random(masks)
+        q_values = self.learner.q_values(self.encoder.inputs(stacks), True)
+        return self.explorer.choose(q_values, masks, steps, episodes)
+
+    def learn(self, steps: int, episodes: int) -> None:
+        """Work falls due at multiples of its period, however many steps one tick takes."""
+        if steps <= (before := self.scheduled):
+            return
+        self.scheduled = steps
+        if steps > self.warmup:
+            due = steps // self.train_every - max(before, self.warmup) // self.train_every
+            self.owed += due * self.gradient_steps
+        if self.owed and len(self.replay):
+            self._update(steps, episodes)
+        if self.target_every and (
+            moves := steps // self.target_every - before // self.target_every
+        ):
+            self.learner.move_target(self.tau if moves == 1 else 1 - (1 - self.tau) ** moves)
+            self.target_moves += moves
+
+    def _update(self, steps: int, episodes: int) -> None:
+        replay, learner, lr = self.replay, self.learner, self.lr
+        if self.normalize and not self.updates:
+            self._fit_scales()
+        while self.owed:
+            batch = replay.sample(self.batch_size, steps)
+            replay.update(batch, *learner.update(batch, lr.value(steps, episodes)))
+            if isinstance(lr, Plateau):
+                lr.hear(learner.loss)
+            self.owed -= 1
+            self.updates += 1
+
+    def _fit_scales(self) -> None:
+        """Fix the network's input and output scales, once, from what the warm-up saw."""
+        from dqnkit.networks.build import fit_scales
+
+        ring, vectors = self.replay.ring, None
+        rows = ring.rows[: ring.filled()]
+        paid = abs(rows["reward"][(rows["events"] & STEPPED != 0) & (rows["reward"] != 0)])
+        value = (
+            float(paid.mean())
+            if len(paid) and not isinstance(self.learner.rule, Categorical)
+            else 1.0
+        )
+        if VECTOR in self.encoder.shapes:
+            inputs = self._some_inputs(MAX_FITTED_ROWS)
+            vectors = inputs[VECTOR] if isinstance(inputs, dict) else inputs
+        for network in (self.learner.backend.online, self.learner.backend.target):
+            fit_scales(network, self.encoder, vectors, value)
+
+    def _some_inputs(self, count: int) -> Any:
+        """Stored observations, evenly spread. Unlike sampling, this changes nothing."""
+        ready = np.flatnonzero(self.replay.ring.spans[: self.replay.ring.filled()])
+        rows = np.ascontiguousarray(ready[:: -(-len(ready) // count)])
+        return self.replay.gather(rows, np.ones(len(rows), np.float32)).obs
+
+    def metrics(self, stacks: Array, steps: int, episodes: int) -> dict[str, float]:
+        return {
+            "loss": self.learner.loss,
+            "q": float(self.q_values(stacks).max(axis=1).mean()),
+            "epsilon": 1.0 if steps < self.warmup else self.explorer.epsilon.value(steps, episodes),
+            "lr": self.lr.value(steps, episodes),
+        }
+
+    def describe(self) -> str:
+        backend = self.learner.backend
+        return f"{type(backend.online).__name__} on the {backend}"
+
+    def large_arrays(self) -> dict[str, Array]:
+        """Those that a checkpoint is read straight into, by their place in `get_state`."""
+        return {f"replay/ring/{name}": array for name, array in self.replay.ring.columns().items()}
+
+    def get_state(self) -> dict[str, Any]:
+        return {
+            "counts": [self.updates, self.target_moves, self.owed, self.scheduled],
+            "loss": self.learner.loss,
+            "lr": {"setting": describe(self.lr), "state": getattr(self.lr, "state", None)},
+            "explorer": self.explorer.get_state(),
+            "backend": self.learner.backend.get_state(),
+            "replay": self.replay.get_state(),
+        }
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self.updates, self.target_moves, self.owed, self.scheduled = state["counts"]
+        self.learner.loss = state["loss"]
+        if isinstance(self.lr, Plateau) and state["lr"]["setting"] == describe(self.lr):
+            self.lr.state = state["lr"]["state"]
+        self.explorer.set_state(state["explorer"])
+        self.learner.backend.set_state(state["backend"])
+        self.replay.set_state(state["replay"])

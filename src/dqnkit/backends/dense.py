@@ -1,0 +1,190 @@
+"""Runs the built-in MLP with compiled kernels, on parameters that are views of one flat vector."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from dqnkit.backends import dense_kernels as kernels
+from dqnkit.backends.backend import Backend
+from dqnkit.backends.dense_kernels import CHOOSER, LAYER, ONLINE, TARGET
+from dqnkit.backends.optimizers import Adam, RMSProp
+from dqnkit.backends.threads import Plan
+from dqnkit.kernels import Array
+from dqnkit.networks.mlp import MLP
+
+LINE = 16  # floats in a cache line
+
+
+class DenseBackend(Backend):
+    name = "dense"
+
+    def __init__(
+        self, network: MLP, optimizer: Adam | RMSProp, has_target: bool, seed: int
+    ) -> None:
+        super().__init__(network, has_target, seed)
+        self.optimizer = optimizer
+        self.steps = 0
+        self.design = design = network.head.design
+        self.layers, self.offsets, self.sigmas = _lay_out(network)
+        size = self.sigmas * (1 + design.noisy)  # the sigmas mirror the layout of the means
+        self.parameters, self.moments = _aligned(2, size), _aligned(2, size)
+        self.gradient = _aligned(1, size)[0]
+        self.fixed = np.zeros(2 * len(network.rescale.shift) + 1, np.float32)
+        self._bind(self.target, self.parameters[TARGET])
+        self._bind(self.online, self.parameters[ONLINE])
+
+        self.spread = _aligned(2, self.sigmas * design.noisy)
+        weights = _aligned(2, self.sigmas) if design.noisy else self.parameters
+        self.means, self.weights = self.parameters[ONLINE], weights[ONLINE]
+        self.target_weights = weights[TARGET if has_target else ONLINE]
+        self._prepare(1)
+        self.draw_noise()
+
+    def predict(self, inputs: Any, noisy: bool = False) -> Array:
+        weights, design = self.weights if noisy else self.means, self.design
+        return kernels.predict(
+            weights, self.layers, self.fixed, _flat(inputs), design.actions, design.atoms
+        )
+
+    def forward(self, obs: Any, next_obs: Any, double: bool) -> tuple[Array, Array, Array]:
+        if len(obs) != self.batch:
+            self._prepare(len(obs))
+        self.plan.forward(
+            self.weights, self.target_weights, self.layers, self.fixed, _flat(obs), _flat(next_obs),
+            self.work, self.outputs, 2 + double, self.plan.block,
+        )  # fmt: skip
+        return self._results[double]
+
+    def backward(self, gradient: Array) -> None:
+        self.plan.backward(
+            self.weights, self.layers, self.fixed, self._online_work, self.deltas, gradient, self.gradient
+        )  # fmt: skip
+        if self.design.noisy:
+            np.multiply(
+                self.gradient[: self.sigmas], self.spread[ONLINE], self.gradient[self.sigmas :]
+            )
+
+    def step(self, lr: float, max_grad_norm: float | None) -> bool:
+        optimizer, steps = self.optimizer, self.steps + 1
+        if isinstance(optimizer, Adam):
+            beta1, beta2 = optimizer.beta1, optimizer.beta2
+            rate, correction = lr / (1 - beta1**steps), (1 - beta2**steps) ** -0.5
+        else:
+            beta1, beta2, rate, correction = 0.0, optimizer.alpha, lr, 1.0
+        applied = self.plan.optimize(
+            self.means, self.gradient, self.moments, max_grad_norm or math.inf,
+            rate, beta1, beta2, correction, optimizer.eps,
+        )  # fmt: skip
+        self.steps += applied
+        return applied
+
+    def move_target(self, tau: float) -> None:
+        kernels.blend(self.parameters[TARGET], self.means, tau)
+        if self.design.noisy:
+            self._perturb(TARGET)
+
+    def _prepare(self, batch: int) -> None:
+        self.batch = batch
+        self.plan = Plan(batch, int((self.layers["inputs"] * self.layers["outputs"]).max()))
+        size = batch * int(self.layers[-1]["column"] + self.layers[-1]["outputs"])
+        self.work, self.deltas = _aligned(3, size), _aligned(1, size)[0]
+        self._online_work = self.work[ONLINE]
+        self.outputs = out = np.zeros(
+            (3, batch, self.design.actions, self.design.atoms), np.float32
+        )
+        self._results = [(out[ONLINE], out[chooser], out[TARGET]) for chooser in (TARGET, CHOOSER)]
+
+    def _bind(self, network: Any, flat: Array) -> None:
+        """Move the network's numbers into our arrays, and leave it views of them."""
+        shift, gain, scale = np.split(self.fixed, [len(self.fixed) // 2, -1])
+        homes = {"rescale.shift": shift, "rescale.gain": gain, "head.scale": scale}
+        homes |= self._by_name(flat)
+        for name, tensor in network.state_dict(keep_vars=True).items():
+            tensor.data = torch.from_numpy(homes[name]).copy_(tensor.data)
+
+    def _by_name(self, flat: Array) -> dict[str, Array]:
+        """Each parameter's part of `flat`, in torch's shape. We keep matrices transposed."""
+        return {
+            name: flat[self.offsets[name] :][: parameter.numel()].reshape(parameter.shape[::-1]).T
+            for name, parameter in self.online.named_parameters()
+        }
+
+    def _apply_noise(self) -> None:
+        if self.design.noisy:
+            self._perturb(ONLINE)
+            self._perturb(TARGET)
+
+    def _perturb(self, which: int) -> None:
+        if which == ONLINE or self.target is not self.online:
+            noisy = self.target_weights if which == TARGET else self.weights
+            kernels.perturb(
+                self.parameters[which],
+                self.layers,
+                self.noise[which],
+                self.sigmas,
+                self.spread[which],
+                noisy,
+            )
+
+    def _moment_views(self) -> dict[str, dict[str, Any]]:
+        kinds = (
+            {"exp_avg": 0, "exp_avg_sq": 1}
+            if isinstance(self.optimizer, Adam)
+            else {"square_avg": 1}
+        )
+        views = {kind: self._by_name(self.moments[row]) for kind, row in kinds.items()}
+        return {name: {kind: views[kind][name] for kind in kinds} for name in self.offsets}
+
+    def _get_moments(self) -> dict[str, dict[str, Any]]:
+        step = {"step": np.array(float(self.steps))}
+        return {name: views | step for name, views in self._moment_views().items()}
+
+    def _set_moments(self, moments: dict[str, dict[str, Any]]) -> None:
+        views = self._moment_views()
+        for name, saved in moments.items():
+            self.steps = int(saved["step"])
+            for kind, view in views[name].items():
+                view[...] = saved[kind]
+
+
+def _lay_out(network: MLP) -> tuple[Array, dict[str, int], int]:
+    """The layer table, each parameter's offset, and the length of the vector without sigmas."""
+    table: list[list[int]] = []
+    offsets: dict[str, int] = {}
+    end = source = 0
+    column = len(network.rescale.shift)
+    for name, module in network.named_modules():
+        if not isinstance(module, nn.Linear | nn.LayerNorm):
+            continue
+        offsets |= {f"{name}.weight": end, f"{name}.bias": end + module.weight.numel()}
+        if isinstance(module, nn.Linear):
+            table.append([module.in_features, module.out_features, end, 0, source, column])
+            source = column
+            column += module.out_features
+        else:
+            table[-1][3] = end
+            column += module.weight.numel() + 1
+        end += _whole_lines(module.weight.numel() + module.bias.numel())
+    for name, _ in network.named_parameters():
+        if name.endswith("_sigma"):
+            offsets[name] = end + offsets[name.removesuffix("_sigma")]
+    return np.array([tuple(row) for row in table], LAYER), offsets, end
+
+
+def _flat(inputs: Array) -> Array:
+    return inputs if inputs.ndim == 2 else inputs.reshape(len(inputs), -1)
+
+
+def _whole_lines(count: int) -> int:
+    return -(-count // LINE) * LINE
+
+
+def _aligned(rows: int, columns: int) -> Array:
+    """Zeros whose rows start on cache lines: faster, and rounded alike in every process."""
+    size = rows * _whole_lines(columns)
+    raw = np.zeros(size + LINE, np.float32)
+    start = -raw.ctypes.data % (4 * LINE) // 4
+    return raw[start : start + size].reshape(rows, -1 if size else 0)

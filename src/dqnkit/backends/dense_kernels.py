@@ -1,0 +1,271 @@
+"""The MLP's arithmetic, compiled. Parameters are one flat vector, laid out by a `LAYER` table.
+
+Activations are in a flat `work` array too: a layer's are a (batch, width) matrix that starts at
+its column number times the batch size.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba import prange
+
+from dqnkit.backends.optimizers import TINY_MOMENT
+from dqnkit.kernels import Array, kernel
+
+LAYER = np.dtype(
+    [
+        ("inputs", np.int64),
+        ("outputs", np.int64),
+        ("weight", np.int64),  # offset of the (inputs, outputs) matrix, which the bias follows
+        ("norm", np.int64),  # offset of the layer norm's gain and then bias; 0 without one
+        ("source", np.int64),  # column of the inputs in `work`
+        ("column", np.int64),  # of the outputs; a layer norm keeps what it needs after them
+    ]
+)
+ONLINE, TARGET, CHOOSER = range(3)  # the passes of an update
+NORM_EPS = 1e-5
+ZERO = np.float32(0)
+
+
+@kernel
+def _matrix(flat: Array, start: int, rows: int, columns: int) -> Array:
+    return flat[start : start + rows * columns].reshape(rows, columns)
+
+
+@kernel
+def _run(
+    weights: Array, layers: Array, fixed: Array, inputs: Array, work: Array, outputs: Array,
+    start: int, stop: int,
+) -> None:  # fmt: skip
+    """Rows `start` to `stop` through the network. `fixed` is input shift, gain, output scale."""
+    batch, width = inputs.shape
+    hidden = _matrix(work, 0, batch, width)[start:stop]
+    for row in range(stop - start):
+        for i in range(width):
+            hidden[row, i] = (inputs[start + row, i] - fixed[i]) * fixed[width + i]
+    for index in range(len(layers)):
+        layer = layers[index]
+        width = layer.outputs
+        bias = weights[layer.weight + layer.inputs * width :]
+        source, hidden = hidden, _matrix(work, layer.column * batch, batch, width)[start:stop]
+        np.dot(source, _matrix(weights, layer.weight, layer.inputs, width), hidden)
+        if layer.norm:
+            kept = _matrix(work, (layer.column + width) * batch, batch, width + 1)[start:stop]
+            _normalize(hidden, bias, weights[layer.norm :], kept)
+        else:
+            floor = ZERO if index < len(layers) - 1 else np.float32(-np.inf)
+            for row in range(len(hidden)):
+                for i in range(width):
+                    value = hidden[row, i] + bias[i]
+                    hidden[row, i] = floor if value < floor else value  # keeps a NaN
+    _head(hidden, fixed[-1], outputs[start:stop])
+
+
+@kernel
+def _normalize(hidden: Array, bias: Array, norm: Array, kept: Array) -> None:
+    """Bias, layer norm and ReLU. `kept` gets the standardised values and 1 / deviation."""
+    width = hidden.shape[1]
+    for row in range(len(hidden)):
+        mean = variance = ZERO
+        for i in range(width):
+            hidden[row, i] += bias[i]
+            mean += hidden[row, i]
+        mean /= np.float32(width)
+        for i in range(width):
+            variance += (hidden[row, i] - mean) * (hidden[row, i] - mean)
+        kept[row, width] = gain = np.float32(1 / np.sqrt(variance / width + NORM_EPS))
+        for i in range(width):
+            kept[row, i] = (hidden[row, i] - mean) * gain
+        for i in range(width):
+            value = kept[row, i] * norm[i] + norm[width + i]
+            hidden[row, i] = ZERO if value < 0 else value
+
+
+@kernel
+def _head(raw: Array, scale: np.float32, outputs: Array) -> None:
+    rows, actions, atoms = outputs.shape
+    flat = outputs.reshape(rows, actions * atoms)
+    dueling = raw.shape[1] > actions * atoms
+    share = np.float32(1 / actions)
+    for row in range(rows):
+        for i in range(actions * atoms):
+            flat[row, i] = scale * raw[row, i]
+        if dueling:
+            value = raw[row, actions * atoms :]
+            for action in range(actions):
+                for atom in range(atoms):
+                    value[atom] -= share * raw[row, action * atoms + atom]
+            for action in range(actions):
+                for atom in range(atoms):
+                    outputs[row, action, atom] += scale * value[atom]
+
+
+@kernel
+def predict(
+    weights: Array, layers: Array, fixed: Array, inputs: Array, actions: int, atoms: int
+) -> Array:
+    batch = len(inputs)
+    work = np.empty(batch * (layers[-1].column + layers[-1].outputs), np.float32)
+    outputs = np.empty((batch, actions, atoms), np.float32)
+    _run(weights, layers, fixed, inputs, work, outputs, 0, batch)
+    return outputs
+
+
+@kernel
+def forward(
+    online: Array, target: Array, layers: Array, fixed: Array, obs: Array, next_obs: Array,
+    work: Array, outputs: Array, passes: int, block: int,
+) -> None:  # fmt: skip
+    """The first `passes` passes, in blocks of rows."""
+    batch = len(obs)
+    blocks = -(-batch // block)
+    for job in prange(passes * blocks):
+        which, start = np.int64(job) // blocks, np.int64(job) % blocks * block
+        weights = target if which == TARGET else online
+        inputs = obs if which == ONLINE else next_obs
+        stop = min(start + block, batch)
+        _run(weights, layers, fixed, inputs, work[which], outputs[which], start, stop)
+
+
+@kernel
+def backward(
+    weights: Array, layers: Array, fixed: Array, work: Array, deltas: Array, output_gradient: Array,
+    gradient: Array,
+) -> None:  # fmt: skip
+    batch = len(output_gradient)
+    last = layers[-1]
+    _head_backward(
+        output_gradient, fixed[-1], _matrix(deltas, last.column * batch, batch, last.outputs)
+    )
+    for index in range(len(layers) - 1, -1, -1):
+        for job in prange(2):
+            if job == 0:
+                _to_parameters(layers[index], batch, work, deltas, gradient)
+            elif index > 0:
+                _to_inputs(layers[index], layers[index - 1], batch, weights, work, deltas, gradient)
+
+
+@kernel
+def _head_backward(gradient: Array, scale: np.float32, delta: Array) -> None:
+    rows, actions, atoms = gradient.shape
+    flat = gradient.reshape(rows, actions * atoms)
+    dueling = delta.shape[1] > actions * atoms
+    share = np.float32(1 / actions)
+    for row in range(rows):
+        for i in range(actions * atoms):
+            delta[row, i] = scale * flat[row, i]
+        if dueling:
+            value = delta[row, actions * atoms :]
+            value[:] = 0
+            for action in range(actions):
+                for atom in range(atoms):
+                    value[atom] += scale * gradient[row, action, atom]
+            for action in range(actions):
+                for atom in range(atoms):
+                    delta[row, action * atoms + atom] -= share * value[atom]
+
+
+@kernel
+def _to_parameters(layer: Any, batch: int, work: Array, deltas: Array, gradient: Array) -> None:
+    delta = _matrix(deltas, layer.column * batch, batch, layer.outputs)
+    source = _matrix(work, layer.source * batch, batch, layer.inputs)
+    np.dot(source.T, delta, _matrix(gradient, layer.weight, layer.inputs, layer.outputs))
+    bias = gradient[layer.weight + layer.inputs * layer.outputs :][: layer.outputs]
+    bias[:] = 0
+    for row in range(batch):
+        for i in range(layer.outputs):
+            bias[i] += delta[row, i]
+
+
+@kernel
+def _to_inputs(
+    layer: Any, below: Any, batch: int, weights: Array, work: Array, deltas: Array, gradient: Array
+) -> None:
+    """Back through `layer`, and through the ReLU and layer norm of the one `below`."""
+    width = layer.inputs
+    delta = _matrix(deltas, below.column * batch, batch, width)
+    matrix = _matrix(weights, layer.weight, width, layer.outputs)
+    np.dot(_matrix(deltas, layer.column * batch, batch, layer.outputs), matrix.T, delta)
+    hidden = _matrix(work, below.column * batch, batch, width)
+    for row in range(batch):
+        for i in range(width):
+            delta[row, i] = delta[row, i] if hidden[row, i] > 0 else ZERO
+    if not below.norm:
+        return
+    kept = _matrix(work, (below.column + width) * batch, batch, width + 1)
+    gain, norm_gradient = weights[below.norm :], _matrix(gradient, below.norm, 2, width)
+    norm_gradient[:] = 0
+    for row in range(batch):
+        mean = along = ZERO
+        for i in range(width):
+            norm_gradient[0, i] += delta[row, i] * kept[row, i]
+            norm_gradient[1, i] += delta[row, i]
+        for i in range(width):
+            delta[row, i] *= gain[i]
+            mean += delta[row, i]
+            along += delta[row, i] * kept[row, i]
+        mean, along, inverse = mean / np.float32(width), along / np.float32(width), kept[row, width]
+        for i in range(width):
+            delta[row, i] = (delta[row, i] - mean - kept[row, i] * along) * inverse
+
+
+@kernel
+def optimize(
+    parameters: Array, gradient: Array, moments: Array, max_norm: float,
+    rate: float, beta1: float, beta2: float, correction: float, eps: float,
+) -> bool:  # fmt: skip
+    """Clipping and Adam; with `beta1` 0 and `correction` 1, RMSProp. False if not finite."""
+    norm = np.sqrt(np.dot(gradient, gradient))
+    if not norm < np.inf:
+        return False
+    clip = min(1.0, max_norm / (norm + 1e-6))
+    half = len(parameters) // 2
+    for job in prange(2):
+        part = slice(np.int64(job) * half, (np.int64(job) + 1) * half)
+        _adam(
+            parameters[part], gradient[part], moments[0][part], moments[1][part], np.float32(clip),
+            np.float32(rate), np.float32(1 - beta1), np.float32(1 - beta2), np.float32(correction),
+            np.float32(eps),
+        )  # fmt: skip
+    return True
+
+
+@kernel
+def _adam(
+    parameters: Array, gradient: Array, means: Array, squares: Array,
+    clip: Any, rate: Any, pull1: Any, pull2: Any, correction: Any, eps: Any,
+) -> None:  # fmt: skip
+    tiny = np.float32(TINY_MOMENT)
+    for i in range(len(parameters)):
+        slope = gradient[i] * clip
+        mean = means[i] + pull1 * (slope - means[i])
+        square = squares[i] + pull2 * (slope * slope - squares[i])
+        means[i] = mean if abs(mean) > tiny else ZERO
+        squares[i] = square if square > tiny else ZERO
+        parameters[i] -= rate * mean / (np.sqrt(square) * correction + eps)
+
+
+@kernel
+def blend(target: Array, online: Array, tau: float) -> None:
+    share = np.float32(tau)
+    for i in range(len(target)):
+        target[i] = online[i] if tau == 1 else target[i] + share * (online[i] - target[i])
+
+
+@kernel
+def perturb(
+    parameters: Array, layers: Array, noise: Array, sigmas: int, spread: Array, noisy: Array
+) -> None:
+    """`noisy` = means + sigmas × `spread`, which is made here from the factorised `noise`."""
+    used = 0
+    for layer in layers:
+        after = noise[used + layer.inputs :]
+        factors = _matrix(spread, layer.weight, layer.inputs + 1, layer.outputs)
+        for row in range(layer.inputs + 1):
+            before = noise[used + row] if row < layer.inputs else np.float32(1)  # the bias
+            for i in range(layer.outputs):
+                factors[row, i] = before * after[i]
+        used += layer.inputs + layer.outputs
+    sigma = parameters[sigmas:]
+    for i in range(sigmas):
+        noisy[i] = parameters[i] + sigma[i] * spread[i]

@@ -1,0 +1,34 @@
+"""The command line. Commands import what they need when they run, so that `--help` is quick."""
+
+import shlex
+import signal
+import sys
+
+import typer
+
+from dqnkit.cli import games, runs
+from dqnkit.errors import DqnkitError, UntrustedCode
+
+app = typer.Typer(
+    help="Train, score and watch Q-learning agents.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command()(runs.train)
+app.command("eval")(runs.evaluate)
+app.command()(runs.configs)
+app.command()(games.play)
+app.command()(games.check_env)
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        app(prog_name="dqnkit")
+    except UntrustedCode as error:
+        command = shlex.join(["dqnkit", *sys.argv[1:], "--trust-code"])
+        sys.exit(f"error: {error}. If you trust it, run: {command}")
+    except DqnkitError as error:
+        sys.exit(f"error: {error}")

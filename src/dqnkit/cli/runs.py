@@ -1,0 +1,84 @@
+"""`train`, `eval` and `configs`."""
+
+import json
+from contextlib import closing
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from dqnkit.experiments.shipped import shipped_configs
+
+ConfigName = Annotated[str, Argument(help="A shipped config's name, a YAML file, or a run folder.")]
+RunName = Annotated[str, Argument(help="A run folder, a saved file, or a shipped policy's name.")]
+TrustCode = Annotated[
+    bool, Option("--trust-code", help="Import the code that a run's config names.")
+]
+
+
+def train(
+    config: ConfigName,
+    overrides: Annotated[
+        list[str] | None, Argument(help="key=value, such as agent.lr=1e-4.")
+    ] = None,
+    out: Annotated[Path | None, Option(help="The run folder. Default: a new one in runs/.")] = None,
+    resume: Annotated[bool, Option("--resume", help="Go on from the folder's checkpoint.")] = False,
+    trust_code: TrustCode = False,
+) -> None:
+    """Train an agent from a config."""
+    from dqnkit.cli.progress import follow
+    from dqnkit.experiments.config import Config, parse_overrides
+    from dqnkit.experiments.run import Run
+
+    follow(Run(Config.read(config, parse_overrides(overrides or [])), out, resume, trust_code))
+
+
+def evaluate(
+    run: RunName,
+    episodes: Annotated[int, Option(help="How many whole episodes to play.")] = 100,
+    seed: Annotated[int | None, Option(help="Default: one that the run never used.")] = None,
+    max_steps: Annotated[int | None, Option(help="Cut episodes here. Default: 27,000.")] = None,
+    baselines: Annotated[
+        bool, Option("--baselines", help="Also score random and constant play.")
+    ] = False,
+    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+    trust_code: TrustCode = False,
+) -> None:
+    """Score a run's best policy."""
+    from dqnkit.experiments.saved import SavedPolicy
+
+    saved = SavedPolicy(run, trust_code)
+    with closing(saved.evaluator()) as evaluator:
+        result = evaluator(saved.policy().values.q_values, episodes, seed, max_steps)
+        others = evaluator.baselines(episodes, seed, max_steps) if baselines else {}
+    for warning in result.warnings:
+        typer.echo(f"warning: {warning}", err=True)
+    if as_json:
+        scores: dict[str, Any] = {"mean": result.mean, "median": result.median, "cut": result.cut}
+        scores |= {
+            name: getattr(result, name).tolist() for name in ("returns", "lengths", "action_shares")
+        }
+        scores |= {"steps": saved.steps, "baselines": {name: r.mean for name, r in others.items()}}
+        typer.echo(json.dumps(scores))
+        return
+    typer.echo(f"{saved.file}, at step {saved.steps:,}, over {episodes:,} episodes")
+    typer.echo(f"{'':12}" + "".join(f"{title:>12}" for title in ("mean", "median", "min", "max")))
+    for name, each in ({"agent": result} | others).items():
+        numbers = (each.mean, each.median, each.returns.min(), each.returns.max())
+        typer.echo(f"{name:12}" + "".join(f"{number:12,.2f}" for number in numbers))
+
+
+def configs(name: Annotated[str | None, Argument(help="Print this config's YAML.")] = None) -> None:
+    """List the shipped configs, or print one."""
+    shipped = shipped_configs()
+    if name is None:
+        for each, file in shipped.items():
+            typer.echo(f"{each:22}{file.read_text('utf-8').splitlines()[0].removeprefix('# ')}")
+    elif name in shipped:
+        typer.echo(shipped[name].read_bytes(), nl=False)
+    else:
+        from dqnkit.errors import SettingError
+        from dqnkit.parts import suggest
+
+        raise SettingError(f"no shipped config is named {name!r}; {suggest(name, shipped)}")

@@ -1,0 +1,146 @@
+"""Gymnasium spaces as saved data, and discrete action spaces as a flat list of choices."""
+
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from dqnkit.errors import EnvError, SettingError
+from dqnkit.kernels import Array
+
+MAX_ACTIONS = 65_536
+
+
+class Actions:
+    """Numbers an action space's members from 0, as a Q-network's outputs are."""
+
+    def __init__(
+        self,
+        space: Space[Any],
+        buttons: Sequence[Sequence[Any]] | None = None,
+        names: Sequence[Any] = (),
+    ) -> None:
+        """`buttons` lists combinations for a `MultiBinary` space, by index or by one of `names`."""
+        self.space = space
+        self.buttons = buttons and _button_indices(space, buttons, names)
+        self.choices = _presses(space, self.buttons) if self.buttons else _choices(space)
+        self.count = len(self.choices)
+        self._table = np.array(self.choices)
+
+    @classmethod
+    def of(cls, space: "Space[Any] | Actions") -> "Actions":
+        return space if isinstance(space, Actions) else cls(space)
+
+    def one(self, index: int) -> Any:
+        choice = self.choices[index]
+        return choice if type(choice) is int else choice.copy()
+
+    def many(self, indices: Array) -> Array:
+        return self._table[indices]
+
+    def index(self, action: Any) -> int:
+        matches = (self._table == action).reshape(self.count, -1).all(axis=1)
+        if not matches.any():
+            raise EnvError(f"the action {action!r} is not in {self.space}")
+        return int(matches.argmax())
+
+    def mask(self, mask: Any) -> Array:
+        """One flag per choice. `MultiDiscrete` also takes a tuple with a mask per dimension."""
+        if isinstance(mask, tuple) and isinstance(self.space, spaces.MultiDiscrete):
+            mask = functools.reduce(np.multiply.outer, mask)
+        flags = np.asarray(mask)
+        if flags.size != self.count or (flags.dtype != bool and (flags != (flags > 0)).any()):
+            raise EnvError(f"an action mask must hold {self.count} zeros and ones, not {mask!r}")
+        return flags.reshape(-1).astype(bool)
+
+
+def _choices(space: Space[Any]) -> list[Any]:
+    if isinstance(space, spaces.Discrete):
+        _limit(int(space.n), space)
+        return list(range(int(space.start), int(space.start) + int(space.n)))
+    if isinstance(space, spaces.MultiDiscrete):
+        _limit(math.prod(space.nvec.ravel().tolist()), space)
+        offsets = itertools.product(*map(range, space.nvec.flat))
+        return [(space.start + np.reshape(o, space.shape)).astype(space.dtype) for o in offsets]
+    if isinstance(space, spaces.MultiBinary):
+        raise EnvError(
+            f"the action space {space} is a set of buttons: list the combinations to use, "
+            "such as buttons=[[], [0], [0, 3]] (env.buttons in a config)"
+        )
+    raise EnvError(
+        f"DQN needs discrete actions (Discrete or MultiDiscrete), but this env's are {space}. "
+        "gymnasium.wrappers.DiscretizeAction cuts a Box into bins"
+    )
+
+
+def _button_indices(
+    space: Any, buttons: Sequence[Sequence[Any]], names: Sequence[Any]
+) -> list[list[int]]:
+    if not isinstance(space, spaces.MultiBinary):
+        raise SettingError(f"buttons needs a MultiBinary action space, not {space}")
+    known: dict[Any, int] = {index: index for index in range(math.prod(space.shape))}
+    known |= {name: index for index, name in enumerate(names) if name}
+    for button in itertools.chain(*buttons):
+        if button not in known:
+            raise SettingError(f"buttons: {button!r} is not one of {list(known)}")
+    return [[known[button] for button in combination] for combination in buttons]
+
+
+def _presses(space: Any, buttons: list[list[int]]) -> list[Any]:
+    every = np.arange(math.prod(space.shape)).reshape(space.shape)
+    return [np.isin(every, combination).astype(space.dtype) for combination in buttons]
+
+
+def _limit(count: int, space: Space[Any]) -> None:
+    if count > MAX_ACTIONS:
+        raise EnvError(f"{space} has {count:,} actions; the limit is {MAX_ACTIONS:,}")
+
+
+def space_to_data(space: Space[Any]) -> dict[str, Any]:
+    """`space` as nested dicts and arrays, which `space_from_data` reads."""
+    if isinstance(space, spaces.Dict):
+        return {"type": "Dict", "spaces": [[k, space_to_data(v)] for k, v in space.items()]}
+    if isinstance(space, spaces.Tuple):
+        return {"type": "Tuple", "spaces": [space_to_data(item) for item in space]}
+    if isinstance(space, spaces.Box):
+        low, high = (
+            b.flat[0].item() if (b == b.flat[0]).all() else b for b in (space.low, space.high)
+        )
+        return {
+            "type": "Box",
+            "low": low,
+            "high": high,
+            "shape": space.shape,
+            "dtype": space.dtype.name,
+        }
+    if isinstance(space, spaces.Discrete):
+        return {"type": "Discrete", "n": int(space.n), "start": int(space.start)}
+    if isinstance(space, spaces.MultiDiscrete):
+        return {"type": "MultiDiscrete", "nvec": space.nvec, "start": space.start}
+    if isinstance(space, spaces.MultiBinary):
+        return {"type": "MultiBinary", "n": space.shape}
+    raise EnvError(
+        f"the observation space {space} is not supported: use Box, Discrete, MultiDiscrete, "
+        "MultiBinary, or a Tuple or Dict of those"
+    )
+
+
+def space_from_data(data: dict[str, Any]) -> Space[Any]:
+    match data["type"]:
+        case "Dict":
+            return spaces.Dict({key: space_from_data(item) for key, item in data["spaces"]})
+        case "Tuple":
+            return spaces.Tuple(map(space_from_data, data["spaces"]))
+        case "Box":
+            shape, dtype = tuple(data["shape"]), np.dtype(data["dtype"])
+            low, high = (np.full(shape, data[bound], dtype) for bound in ("low", "high"))
+            return spaces.Box(low, high, shape, dtype.type)
+        case "Discrete":
+            return spaces.Discrete(data["n"], start=data["start"])
+        case "MultiDiscrete":
+            return spaces.MultiDiscrete(data["nvec"], start=data["start"])
+    return spaces.MultiBinary(data["n"])

@@ -1,0 +1,99 @@
+"""A task: an env with everything that the settings add to it. It hands out pools."""
+
+import dataclasses
+from typing import Any
+
+from gymnasium.vector import VectorEnv
+
+from dqnkit.envs import atari, sonic  # noqa: F401  # sonic adds a kind of reward
+from dqnkit.envs.encoding import Encoder
+from dqnkit.envs.lane import Terms
+from dqnkit.envs.pools import LocalPool, Pool, WorkerPool
+from dqnkit.envs.preprocess import Preprocess
+from dqnkit.envs.rewards import Reward
+from dqnkit.envs.source import EnvSource
+from dqnkit.envs.spaces import Actions
+from dqnkit.envs.vector import VectorPool
+from dqnkit.envs.wrappers import Wrapper
+from dqnkit.errors import SettingError
+from dqnkit.parts import build_steps
+
+MAX_BATCHED_EVALUATION = 1024
+STEP_LISTS = {"wrappers": Wrapper, "preprocess": Preprocess, "reward": Reward}
+
+
+def source_of(settings: dict[str, Any]) -> EnvSource:
+    wrappers, preprocess = (
+        build_steps(settings[name], STEP_LISTS[name], name) for name in ("wrappers", "preprocess")
+    )
+    return EnvSource(settings["env"], settings["env_kwargs"] or {}, wrappers, preprocess)
+
+
+class Task:
+    def __init__(self, settings: dict[str, Any], one_hot: bool = True) -> None:
+        self.workers: int = settings["workers"]
+        reward = build_steps(settings["reward"], Reward, "reward")
+        self.terms = Terms(reward, settings["life_loss"], settings["patience"])
+        self.source = source = source_of(settings)
+        bare = source.make_bare(original=True)
+        env = source.wrap(bare)
+        self.is_vector = isinstance(env, VectorEnv)
+        if settings["preprocess"] is None and not self.is_vector and atari.is_atari(env):
+            only_ours = all(isinstance(wrapper, Wrapper) for wrapper in source.wrappers)
+            owns_skip = (
+                isinstance(source.env, str) and only_ours and "frameskip" not in source.kwargs
+            )
+            source.preprocess = atari.default_preprocess(env, owns_skip)
+            env = source.wrap(bare) if owns_skip else env
+
+        self.n_envs: int = env.num_envs if self.is_vector else settings["n_envs"]
+        if self.is_vector and (self.workers or settings["n_envs"] not in (1, self.n_envs)):
+            raise SettingError("a VectorEnv has its own size and workers: drop n_envs and workers")
+        names = getattr(env.unwrapped, "buttons", ())
+        prefix = "single_" if self.is_vector else ""
+        self.actions = Actions(getattr(env, prefix + "action_space"), settings["buttons"], names)
+        self.encoder = Encoder(
+            getattr(env, prefix + "observation_space"), source.preprocess, one_hot
+        )
+        spec = getattr(env, "spec", None)
+        self.time_limit: int = getattr(spec, "max_episode_steps", None) or 0
+        self._first = [env]  # made to learn the spaces, and then used
+
+    def resolved(self) -> dict[str, Any]:
+        """The settings that were given in short, or left to be chosen."""
+        source = self.source
+        return {
+            "wrappers": source.wrappers,
+            "preprocess": source.preprocess,
+            "reward": self.terms.reward,
+        }
+
+    def training_pool(self) -> Pool:
+        return self._pool(self.n_envs, self.terms)
+
+    def evaluation_size(self, episodes: int) -> int:
+        if self.is_vector:
+            return self.n_envs
+        return min(episodes, MAX_BATCHED_EVALUATION if self._can_batch() else self.n_envs)
+
+    def evaluation_pool(self, size: int) -> Pool:
+        """Envs of their own that play whole games, and wait at the end of each."""
+        return self._pool(size, dataclasses.replace(self.terms, patience=None, autoreset=False))
+
+    def _pool(self, size: int, terms: Terms) -> Pool:
+        made, self._first = self._first, []
+        parts = (self.encoder, self.actions, terms)
+        if self.is_vector:
+            return VectorPool(made[0] if made else self.source.make(), *parts)
+        if not self.workers and not (size > 1 and self._can_batch()):
+            return LocalPool(made + [self.source.make() for _ in range(size - len(made))], *parts)
+        if made and not self.source.is_instance:
+            made[0].close()
+        if self.workers:
+            return WorkerPool(self.source, *parts, size, self.workers)
+        return VectorPool(self.source.make_batch(size), *parts)
+
+    def _can_batch(self) -> bool:
+        plain_rewards = all(getattr(step, "takes_arrays", False) for step in self.terms.reward)
+        per_env = self.workers or self.terms.life_loss or self.terms.patience
+        return self.source.can_batch() and plain_rewards and not per_env

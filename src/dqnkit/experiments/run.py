@@ -1,0 +1,258 @@
+"""One run: an agent trained from a config, with its folder, evaluations and checkpoints."""
+
+import itertools
+import logging
+import math
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dqnkit.agents.agent import Agent, PathLike
+from dqnkit.agents.loading import load
+from dqnkit.errors import DivergenceError, FileError, SettingError
+from dqnkit.experiments import yaml_io
+from dqnkit.experiments.config import Config
+from dqnkit.kernels import derived_seed
+from dqnkit.training import files
+from dqnkit.training.run_folder import BEST, CHECKPOINT, CONFIG, TABLES, RunFolder, require_disk
+from dqnkit.training.scoreboard import WINDOW
+from dqnkit.training.signals import HeldSignals
+
+log = logging.getLogger("dqnkit")
+YIELD_SECONDS = 0.2
+CHECKPOINT_SECONDS = 30.0
+CHECKPOINT_SHARE = 0.05  # of the run's time, at most
+
+
+@dataclass
+class Marks:
+    """Where a run's own records stand. Saved with each checkpoint."""
+
+    seconds: float = 0.0
+    evaluated: int = 0  # the step of the last evaluation
+    score: float | None = None  # and its mean
+    logged: int = 0
+    logged_seconds: float = 0.0
+    logged_actions: list[int] = field(default_factory=list)
+    table_sizes: dict[str, int] = field(default_factory=dict)
+
+
+class Run:
+    """Iterating trains. It yields itself after each evaluation, and a few times a second.
+
+    However the iteration ends, the folder is left with a checkpoint that it can resume from.
+    """
+
+    agent: Agent
+
+    def __init__(
+        self,
+        config: Config,
+        out: PathLike | None = None,
+        resume: bool = False,
+        trust_code: bool = False,
+    ) -> None:
+        self.config, self.train, self.resume = config, config.train, resume
+        self.keywords = config.keywords(trust_code)
+        config.kind.check_together(self.keywords)
+        if (warmup := self.keywords.get("warmup", 0)) >= self.train.steps:
+            raise SettingError(
+                f"agent.warmup ({warmup:,}) is not less than train.steps ({self.train.steps:,}), "
+                "so nothing would be learned"
+            )
+        self.folder = Path(out) if out is not None else _default_folder(config, resume)
+        self.marks = Marks()
+        self._yield_at = 0.0
+        self.best: float | None = None  # the best evaluation's mean
+        self.reason: str | None = None  # the limit that ended the run
+
+    @property
+    def seconds(self) -> float:
+        return time.perf_counter() - self._began
+
+    def __iter__(self) -> Iterator["Run"]:
+        with HeldSignals() as self._held, ExitStack() as stack:
+            self._files = stack.enter_context(RunFolder(self.folder, self.resume))
+            with self._held.interruptible():
+                self._open(stack)
+            if self._held.caught:
+                return
+            try:
+                yield from self._train()
+            except (DivergenceError, FileError):  # the last checkpoint is the better one to keep
+                raise
+            except (Exception, GeneratorExit):
+                self._checkpoint()
+                raise
+            self._checkpoint()
+            if self._held.caught:
+                log.warning("stopped at step %d; --resume goes on from there", self.agent.steps)
+            elif self.train.report:
+                self._write_report()
+
+    def _open(self, stack: ExitStack) -> None:
+        checkpoint = self.folder / CHECKPOINT
+        if self.resume and checkpoint.exists():
+            with files.SavedFile(checkpoint) as file:
+                self.marks = Marks(**file.tree.get("run", {}))
+                if file.tree["kind"] != self.config.kind.kind:
+                    raise SettingError(
+                        f"agent.kind cannot change: it is {file.tree['kind']} in {checkpoint}"
+                    )
+            self.agent = stack.enter_context(load(checkpoint, **self.keywords))
+            log.info("resumed at step %d", self.agent.steps)
+        else:
+            self.agent = stack.enter_context(self.config.kind(**self.keywords))
+        if self.resume and (self.folder / BEST).exists():
+            with files.SavedFile(self.folder / BEST) as file:
+                self.best = file.tree["score"]
+        require_disk(self.folder, self.agent.checkpoint_bytes(self.train.steps))
+        with files.replacing(self.folder / CONFIG) as partial:
+            partial.write_text(yaml_io.dump(self.config.data(self.agent.settings)), "utf-8")
+        self._files.open_tables(self.marks.table_sizes, self.train.tensorboard)
+        self._began = time.perf_counter() - self.marks.seconds
+        self._checkpoint_at = self.marks.seconds + self._checkpoint_period(0)
+
+    def _train(self) -> Iterator["Run"]:
+        train, marks, agent = self.train, self.marks, self.agent
+        log_every = train.log_every or max(train.steps // 200, 1)
+        while not self._held.caught:
+            self.reason = self._limit_reached()
+            log_at = _next_multiple(marks.logged, log_every)
+            evaluate_at = _next_multiple(marks.evaluated, train.eval_every)
+            if self.reason:  # close the records at this very step
+                log_at = marks.logged + 1
+                evaluate_at = marks.evaluated + 1 if train.eval_every else evaluate_at
+            if agent.steps >= log_at:
+                self._log()
+            elif agent.steps >= evaluate_at:
+                self._evaluate()
+                yield self
+            elif self.reason:
+                return
+            else:
+                yield from self._advance(int(min(log_at, evaluate_at, train.steps)))
+
+    def _advance(self, until: int) -> Iterator["Run"]:
+        self.agent.budget = self.train.steps
+        for progress in self.agent.loop.run(until):
+            now = self.seconds
+            rows = progress.finished.tolist()
+            stamp = f"{now:.3f}"
+            self._files.append("episodes", [(*row[:3], stamp, int(row[3])) for row in rows])
+            if now >= self._checkpoint_at:
+                self._checkpoint()
+            if now >= self._yield_at:
+                self._yield_at = now + YIELD_SECONDS
+                self._files.flush()
+                yield self
+            if self._held.caught or self._limit_reached():
+                return
+
+    def _limit_reached(self) -> str | None:
+        train, board = self.train, self.agent.loop.board
+        if train.stop_at is not None:
+            score = self.marks.score
+            if train.stop_on == "training" or not train.eval_every:
+                score = board.mean_return if board.whole_episodes >= WINDOW else None
+            if score is not None and score >= train.stop_at:
+                return "stop_at"
+        if board.steps >= train.steps:
+            return "steps"
+        if train.episodes and board.episodes >= train.episodes:
+            return "episodes"
+        return "seconds" if train.seconds and self.seconds >= train.seconds else None
+
+    def _log(self) -> None:
+        marks, loop, now = self.marks, self.agent.loop, self.seconds
+        board = loop.board
+        played = board.action_counts - np.array(marks.logged_actions or 0)
+        self._files.record(
+            "metrics",
+            step=board.steps,
+            seconds=round(now, 3),
+            episodes=board.episodes,
+            updates=self.agent.updates,
+            steps_per_second=round((board.steps - marks.logged) / (now - marks.logged_seconds), 1),
+            mean_return=board.mean_return,
+            action_shares=" ".join(f"{share:.3f}" for share in played / played.sum()),
+            **self.agent.method.metrics(loop.stacks, board.steps, board.episodes),
+        )
+        marks.logged, marks.logged_seconds = board.steps, now
+        marks.logged_actions = board.action_counts.tolist()
+
+    def _evaluate(self) -> None:
+        agent = self.agent
+        seed = derived_seed(agent.settings["seed"], "selection", agent.steps)
+        with self._held.interruptible():
+            result = agent.evaluator(agent.method.q_values, self.train.eval_episodes, seed)
+        if self._held.caught:
+            return
+        self.marks.evaluated, self.marks.score = agent.steps, result.mean
+        if is_best := self.best is None or result.mean >= self.best:
+            self.best = result.mean
+            files.write(self.folder / BEST, agent.policy_tree() | {"score": result.mean})
+        measures = {name: getattr(result, name) for name in TABLES["evaluations"][2:]}
+        self._files.record(
+            "evaluations", step=agent.steps, seconds=round(self.seconds, 3), **measures
+        )
+        notes = ["best so far"] * is_best + result.warnings
+        log.info(
+            "step %s: evaluation %g%s",
+            f"{agent.steps:,}",
+            result.mean,
+            "".join(f"; {n}" for n in notes),
+        )
+
+    def _checkpoint(self) -> None:
+        self.marks.seconds = began = self.seconds
+        self.marks.table_sizes = self._files.table_sizes()
+        files.write(self.folder / CHECKPOINT, self.agent.checkpoint() | {"run": asdict(self.marks)})
+        self._checkpoint_at = self.seconds + self._checkpoint_period(self.seconds - began)
+
+    def _checkpoint_period(self, last_took: float) -> float:
+        asked = self.train.checkpoint_seconds
+        return max(CHECKPOINT_SECONDS, last_took / CHECKPOINT_SHARE) if asked is None else asked
+
+    def _write_report(self) -> None:
+        pass
+
+
+def run(
+    config: PathLike | Mapping[str, Any],
+    overrides: Mapping[str, Any] | None = None,
+    out: PathLike | None = None,
+    *,
+    resume: bool = False,
+    trust_code: bool = False,
+) -> Run:
+    """Train from a shipped config's name, a path or a mapping, with dotted `overrides`.
+
+    The result has the `folder`, the `agent`, the `best` evaluation and the `reason` it stopped.
+    """
+    result = Run(Config.read(config, overrides), out, resume, trust_code)
+    for _ in result:
+        pass
+    return result
+
+
+def _next_multiple(after: int, period: int | None) -> float:
+    return (after // period + 1) * period if period else math.inf
+
+
+def _default_folder(config: Config, resume: bool) -> Path:
+    """`runs/NAME`, then `runs/NAME-2` and so on: the first free one, or the last to resume."""
+    if resume and config.is_a_runs:
+        return config.folder
+    previous = None
+    for number in itertools.count(1):
+        folder = Path("runs", config.name + (f"-{number}" if number > 1 else ""))
+        if not folder.exists():
+            break
+        previous = folder
+    return previous if resume and previous else folder

@@ -1,0 +1,56 @@
+"""A saved policy together with its env, for the commands that score, show or export it."""
+
+from pathlib import Path
+from typing import Any
+
+from dqnkit.agents.agent import Agent, PathLike
+from dqnkit.agents.evaluator import Evaluator
+from dqnkit.agents.loading import POLICY_SETTINGS, find, is_code, load_policy
+from dqnkit.agents.policy import Policy
+from dqnkit.envs.task import Task
+from dqnkit.errors import FileError
+from dqnkit.experiments.config import ENV_KEYS, Config
+from dqnkit.training.files import SavedFile
+from dqnkit.training.run_folder import BEST, CHECKPOINT, CONFIG
+
+_SHIPPED = Path(__file__).parents[1] / "policies"
+
+
+class SavedPolicy:
+    """A run folder, a save, an exported file, or a shipped policy's name.
+
+    Code that the policy or its env needs is found through the run's config, if `trust_code`.
+    """
+
+    def __init__(self, path: PathLike, trust_code: bool = False) -> None:
+        shipped = _SHIPPED / f"{path}.safetensors"
+        is_shipped = not Path(path).exists() and shipped.is_file()
+        self.file = shipped if is_shipped else find(path, BEST, CHECKPOINT)
+        self.trust_code = trust_code
+        with SavedFile(self.file) as file:
+            self.kind = Agent.kinds()[file.tree["kind"]]
+            self.settings, self.steps = file.tree["settings"], file.tree["steps"]
+
+    def policy(self) -> Policy:
+        return load_policy(self.file, **self._code([n for n in POLICY_SETTINGS if n != "rule"]))
+
+    def task_settings(self) -> dict[str, Any]:
+        """The agent's settings, with the code that its env needs."""
+        return self.settings | self._code(list(ENV_KEYS.values()))
+
+    def evaluator(self) -> Evaluator:
+        task = Task(self.task_settings(), self.kind.one_hot)
+        return Evaluator(task, self.settings["gamma"], self.settings["seed"])
+
+    def _code(self, names: list[str]) -> dict[str, Any]:
+        needed = [name for name in names if is_code(name, self.settings.get(name))]
+        if not needed:
+            return {}
+        if not (self.file.parent / CONFIG).exists():
+            raise FileError(
+                f"{self.file} needs its author's code for {', '.join(needed)}, and has no "
+                f"{CONFIG} beside it that names the code: open it from Python"
+            )
+        config = Config.read(self.file.parent / CONFIG)
+        config.is_a_runs = True
+        return config.keywords(self.trust_code, needed)

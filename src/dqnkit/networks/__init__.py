@@ -1,0 +1,1 @@
+"""The built-in Q-networks, as plain `nn.Module`s."""

@@ -1,0 +1,101 @@
+"""Chooses and makes the network for an observation space, and fits its fixed scales to data."""
+
+import inspect
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from dqnkit.envs.encoding import VECTOR, Encoder
+from dqnkit.errors import SettingError
+from dqnkit.kernels import Array
+from dqnkit.networks.cnn import CNN, PLANS
+from dqnkit.networks.layers import Design, NoisyLinear
+from dqnkit.networks.mlp import MLP
+from dqnkit.parts import suggest
+
+DEFAULT_HIDDEN = (128, 128)
+NATURE_FROM_SIDE = 64
+
+
+def build_network(
+    network: Any, hidden: Sequence[int] | None, encoder: Encoder, design: Design, seed: int
+) -> nn.Module:
+    """`network` is None, a built-in name, a module, or a factory of one."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        if network is None or isinstance(network, str):
+            return _built_in(network, hidden, encoder, design)
+        return _own(network, hidden, encoder, design)
+
+
+def fit_scales(network: MLP | CNN, encoder: Encoder, vectors: Array | None, value: float) -> None:
+    """Bring the range of `vectors` to about ±1, and outputs of about 1 to `value`."""
+    network.head.scale.fill_(value)
+    if network.rescale is None or vectors is None:
+        return
+    low, high = (f(vectors.reshape(len(vectors), -1), axis=0) for f in (np.min, np.max))
+    declared = encoder.high - encoder.low
+    is_unit = (encoder.low >= -1) & (encoder.high <= 1) & (declared >= 1)  # flags, sines, one-hots
+    # An input that has barely moved so far may yet use its whole declared range.
+    least = np.where(declared < 1e6, declared / 10, 0)
+    spread = np.maximum(high - low, least)
+    unmoved = 2 * np.maximum(abs(high), 1)
+    gain = 2 / np.where(spread > 1e-6 * abs(high), spread, unmoved)
+    network.rescale.shift.copy_(torch.from_numpy(np.where(is_unit, 0, (low + high) / 2)))
+    network.rescale.gain.copy_(torch.from_numpy(np.where(is_unit, 1, gain)))
+
+
+def _built_in(
+    name: str | None, hidden: Sequence[int] | None, encoder: Encoder, design: Design
+) -> nn.Module:
+    sides = [min(encoder.shapes[image][1:]) for image in encoder.scales]
+    if name is None:
+        name = "mlp" if not sides else "nature" if min(sides) >= NATURE_FROM_SIDE else "small"
+    if name not in (names := ["mlp", *PLANS]):
+        raise SettingError(f"network cannot be {name!r}; {suggest(name, names)}")
+    if name == "mlp":
+        if sides:
+            raise SettingError("network mlp takes no images: add flatten to preprocess")
+        widths = DEFAULT_HIDDEN if hidden is None else hidden
+        return MLP(math.prod(encoder.shapes[VECTOR]), widths, design)
+    if not sides:
+        raise SettingError(f"network {name} needs images, but observations are {encoder.space}")
+    return CNN(name, encoder.shapes, encoder.scales, hidden, design)
+
+
+def _own(network: Any, hidden: Sequence[int] | None, encoder: Encoder, design: Design) -> nn.Module:
+    asked = {
+        "hidden": hidden is not None,
+        "dueling": design.dueling,
+        "layer_norm": design.layer_norm,
+    }
+    for name, is_asked in asked.items():
+        if is_asked:
+            raise SettingError(
+                f"{name} shapes the built-in networks, and cannot change your own network"
+            )
+    if not isinstance(network, nn.Module):
+        required = [
+            parameter
+            for parameter in inspect.signature(network).parameters.values()
+            if parameter.default is parameter.empty
+            and parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+        ]
+        try:
+            network = (
+                network(encoder.shape, design.actions * design.atoms) if required else network()
+            )
+        except TypeError as error:
+            raise SettingError(
+                "network: a factory takes no arguments, or (input_shape, n_outputs), "
+                f"here ({encoder.shape}, {design.actions * design.atoms}): {error}"
+            ) from error
+    if not isinstance(network, nn.Module):
+        raise SettingError(f"network: the factory gave {network!r:.60}, not an nn.Module")
+    if design.noisy and not any(isinstance(m, NoisyLinear) for m in network.modules()):
+        raise SettingError("noisy needs a network with dqnkit.NoisyLinear layers; yours has none")
+    return network

@@ -1,0 +1,94 @@
+"""Layers that the built-in networks share."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+
+@dataclass(frozen=True)
+class Design:
+    """The options of every built-in network."""
+
+    actions: int
+    atoms: int = 1
+    dueling: bool = False
+    noisy: bool = False
+    layer_norm: bool = False
+
+    def linear(self, inputs: int, outputs: int) -> nn.Linear:
+        return (NoisyLinear if self.noisy else nn.Linear)(inputs, outputs)
+
+    def hidden_layers(self, inputs: int, widths: Sequence[int]) -> nn.Sequential:
+        layers = nn.Sequential()
+        for width in widths:
+            layers.append(self.linear(inputs, width))
+            if self.layer_norm:
+                layers.append(nn.LayerNorm(width))
+            layers.append(nn.ReLU())
+            inputs = width
+        return layers
+
+
+class NoisyLinear(nn.Linear):
+    """A linear layer with learned, factorised Gaussian noise (Fortunato et al., 2018).
+
+    A backend lends it `noise`, one number for each input and then each output, while it explores
+    or learns. Without that it uses its mean weights.
+    """
+
+    def __init__(self, inputs: int, outputs: int, sigma: float = 0.5) -> None:
+        super().__init__(inputs, outputs)
+        self.weight_sigma = nn.Parameter(torch.full_like(self.weight, sigma / math.sqrt(inputs)))
+        self.bias_sigma = nn.Parameter(torch.full_like(self.bias, sigma / math.sqrt(inputs)))
+        self.noise: Tensor | None = None
+
+    def forward(self, input: Tensor) -> Tensor:
+        mean = super().forward(input)
+        if self.noise is None:
+            return mean
+        before, after = self.noise.split([self.in_features, self.out_features])
+        return mean + after * F.linear(input * before, self.weight_sigma, self.bias_sigma)
+
+
+class Rescale(nn.Module):
+    """A fixed shift and gain for each input."""
+
+    shift: Tensor
+    gain: Tensor
+
+    def __init__(self, inputs: int) -> None:
+        super().__init__()
+        self.register_buffer("shift", torch.zeros(inputs))
+        self.register_buffer("gain", torch.ones(inputs))
+
+    def forward(self, vector: Tensor) -> Tensor:
+        return (vector.flatten(1) - self.shift) * self.gain
+
+
+class Head(nn.Module):
+    """Features to (batch, actions) or (batch, actions, atoms), times a fixed `scale`.
+
+    A dueling head has one more row of outputs, the state's value, and centres the others on it
+    (Wang et al., 2016).
+    """
+
+    scale: Tensor
+
+    def __init__(self, features: int, design: Design) -> None:
+        super().__init__()
+        self.design = design
+        self.linear = design.linear(features, (design.actions + design.dueling) * design.atoms)
+        self.register_buffer("scale", torch.ones(1))
+
+    def forward(self, features: Tensor) -> Tensor:
+        # Always float32: actions often differ by less than bfloat16 can tell.
+        with torch.autocast(features.device.type, enabled=False):
+            outputs = self.linear(features.float()).unflatten(1, (-1, self.design.atoms))
+        if self.design.dueling:
+            advantages, value = outputs.split([self.design.actions, 1], dim=1)
+            outputs = value + advantages - advantages.mean(dim=1, keepdim=True)
+        return (outputs * self.scale).squeeze(2)

@@ -1,0 +1,18 @@
+"""The multilayer perceptron."""
+
+from collections.abc import Sequence
+
+from torch import Tensor, nn
+
+from dqnkit.networks.layers import Design, Head, Rescale
+
+
+class MLP(nn.Module):
+    def __init__(self, inputs: int, hidden: Sequence[int], design: Design) -> None:
+        super().__init__()
+        self.rescale = Rescale(inputs)
+        self.body = design.hidden_layers(inputs, hidden)
+        self.head = Head([inputs, *hidden][-1], design)
+
+    def forward(self, vector: Tensor) -> Tensor:
+        return self.head(self.body(self.rescale(vector)))

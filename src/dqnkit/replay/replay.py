@@ -1,0 +1,126 @@
+"""A replay: the ring, a sampler over it, and the encoding of what goes in and comes out."""
+
+import copy
+import math
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+
+from dqnkit.envs.encoding import Encoder
+from dqnkit.envs.spaces import Actions
+from dqnkit.envs.tick import ENDED, STARTED, STEPPED, TERMINAL, Tick
+from dqnkit.errors import EnvError, SettingError
+from dqnkit.kernels import Array
+from dqnkit.replay.batch import Batch
+from dqnkit.replay.memory import require_memory
+from dqnkit.replay.ring import MAX_SPAN, Ring
+from dqnkit.replay.samplers import Sampler, Uniform
+
+
+class Replay:
+    """Stores transitions and samples n-step batches.
+
+    In your own loop: `start` after each reset, `add` after each step, then `sample` and `update`.
+    """
+
+    def __init__(
+        self,
+        observation_space: Space[Any] | Encoder,
+        action_space: Space[Any] | Actions,
+        sampler: Sampler | None = None,
+        *,
+        n_step: int = 1,
+        gamma: float = 0.99,
+        n_envs: int = 1,
+        seed: int = 0,
+    ) -> None:
+        if not 1 <= n_step <= MAX_SPAN:
+            raise SettingError(f"n_step must be between 1 and {MAX_SPAN}, not {n_step}")
+        self.encoder = Encoder.of(observation_space)
+        self.actions = Actions.of(action_space)
+        self.gamma = float(gamma)
+        self.sampler = copy.copy(sampler or Uniform())
+        shape = (self.encoder.frame_bytes, self.actions.count)
+        require_memory(self.sampler.capacity, sum(shape))
+        self.ring = Ring(self.sampler.capacity, n_envs, *shape, self.encoder.depth, n_step)
+        self.sampler.allocate(self.ring.spans, seed)
+        self._ready = self._filled = 0
+        self._stale = False
+        self._tick = Tick(self.encoder, self.actions, n_envs)
+        self._open = [False] * n_envs
+
+    def __len__(self) -> int:
+        """How many transitions can be sampled."""
+        if self._stale:
+            left, came, self._filled = self.ring.settle()
+            self.sampler.refresh(left, came)
+            self._ready += len(came) - len(left)
+            self._stale = False
+        return self._ready
+
+    def record(self, actions: Array, tick: Tick) -> None:
+        """Store one vector step of a pool."""
+        self.ring.add(actions, tick)
+        self._stale = True
+
+    def start(self, obs: Any, mask: Any = None, env: int = 0) -> None:
+        """Begin an episode with the observation that `reset` gave."""
+        self._tick.observe(env, obs, mask)
+        self._record_one(env, 0, STARTED)
+
+    def add(
+        self,
+        action: Any,
+        reward: float,
+        next_obs: Any,
+        terminated: bool,
+        truncated: bool,
+        mask: Any = None,
+        env: int = 0,
+    ) -> None:
+        """Store what `step(action)` gave. `mask` belongs to `next_obs`."""
+        if not self._open[env]:
+            raise EnvError("no episode is open: call replay.start(obs) after each reset")
+        if not math.isfinite(reward):
+            raise EnvError(f"the reward is {reward}, not a finite number")
+        ended = bool(terminated or truncated)
+        self._tick.observe(env, next_obs, mask, last=ended)
+        self._tick.rewards[env] = reward
+        events = STEPPED | TERMINAL * bool(terminated) | ENDED * ended
+        self._record_one(env, self.actions.index(action), events)
+
+    def sample(self, size: int, steps: int = 0) -> Batch:
+        """Draw `size` transitions, with replacement. `steps` moves the sampler's schedule."""
+        if not len(self):
+            raise SettingError("the replay holds no whole transition yet")
+        rows, weights = self.sampler.sample(size, self._filled, steps)
+        return self.gather(rows, weights)
+
+    def gather(self, rows: Array, weights: Array) -> Batch:
+        stacks, action, reward, discount, after, mask, next_mask = self.ring.gather(
+            rows, self.gamma
+        )
+        inputs = self.encoder.inputs
+        return Batch(
+            inputs(stacks), action, reward, discount, inputs(after), mask, next_mask, weights, rows
+        )
+
+    def update(self, batch: Batch, errors: Array, losses: Array) -> None:
+        """Pass what `Learner.update` returned to the sampler, before anything else is added."""
+        self.sampler.update(batch, errors, losses)
+
+    def get_state(self) -> dict[str, Any]:
+        return {"ring": self.ring.get_state(), "sampler": self.sampler.get_state()}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        self.ring.set_state(state["ring"])
+        self.sampler.set_state(state["sampler"])
+        self._ready = int(np.count_nonzero(self.ring.spans))
+        self._stale = True
+
+    def _record_one(self, env: int, action: int, events: int) -> None:
+        self._tick.events[:] = 0
+        self._tick.events[env] = events
+        self._open[env] = not events & ENDED
+        self.record(np.full(len(self._open), action), self._tick)

@@ -1,0 +1,64 @@
+"""What rules have in common.
+
+Network outputs have the shape (batch, actions, atoms), and go by three names:
+
+- `online`: the online network's, for `obs`
+- `target`: the target network's, for `next_obs`
+- `chooser`: those for `next_obs` that pick the next action. They are `target` in plain DQN, and
+  the online network's in double DQN (van Hasselt et al., 2016).
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dqnkit.kernels import Array, kernel
+from dqnkit.parts import Part
+from dqnkit.replay.batch import Batch
+
+NO_ACTION = -1
+
+
+class Verdict(NamedTuple):
+    losses: Array
+    gradient: Array  # of each transition's loss, with respect to `online`
+    errors: Array  # what prioritised replay goes by
+
+
+class Rule(Part):
+    """How Q-values are represented, and what they are pulled towards."""
+
+    @property
+    def outputs_per_action(self) -> int:
+        return 1
+
+    def q_values(self, outputs: Array) -> Array:
+        return outputs[:, :, 0]
+
+    def __call__(self, online: Array, chooser: Array, target: Array, batch: Batch) -> Verdict:
+        next_action = best_actions(self.q_values(chooser), batch.next_mask)
+        return Verdict(*self.compare(online, target, next_action, batch))
+
+    def compare(
+        self, online: Array, target: Array, next_action: Array, batch: Batch
+    ) -> tuple[Array, ...]:
+        """The fields of a `Verdict`. Where `next_action` is `NO_ACTION`, nothing follows."""
+        raise NotImplementedError
+
+
+@kernel
+def best_action(q_values: Array, mask: Array) -> int:
+    """The first allowed action with the highest value, or `NO_ACTION`."""
+    best = NO_ACTION
+    for action in range(len(mask)):
+        if mask[action] and (best == NO_ACTION or q_values[action] > q_values[best]):
+            best = action
+    return best
+
+
+@kernel
+def best_actions(q_values: Array, masks: Array) -> Array:
+    actions = np.empty(len(masks), np.int64)
+    for row in range(len(masks)):
+        actions[row] = best_action(q_values[row], masks[row])
+    return actions

@@ -1,0 +1,74 @@
+"""Q-learning on one value for each action (Mnih et al., 2015)."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from dqnkit.errors import SettingError
+from dqnkit.kernels import Array, kernel
+from dqnkit.parts import Positive
+from dqnkit.replay.batch import Batch
+from dqnkit.rules.rule import NO_ACTION, Rule
+
+
+@dataclass
+class Scalar(Rule):
+    """The squared error, or the Huber loss, which grows linearly beyond `delta`.
+
+    Only the squared error learns the mean when rewards are random and large. Giving a `delta`
+    chooses the Huber loss.
+    """
+
+    kind = "scalar"
+    loss: Literal["squared", "huber"] | None = None
+    delta: Positive | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.loss = self.loss or ("huber" if self.delta else "squared")
+        if self.loss == "squared" and self.delta:
+            raise SettingError("delta belongs to the huber loss, not the squared one")
+        self.delta = (self.delta or 1.0) if self.loss == "huber" else None
+
+    def compare(
+        self, online: Array, target: Array, next_action: Array, batch: Batch
+    ) -> tuple[Array, ...]:
+        return _compare(
+            online,
+            target,
+            next_action,
+            batch.action,
+            batch.reward,
+            batch.discount,
+            self.delta or 0.0,
+        )
+
+
+@kernel
+def huber(error: Any, delta: Any) -> tuple[Any, Any]:
+    """The loss and its slope."""
+    slope = min(max(error, -delta), delta)
+    return slope * (error - slope * np.float32(0.5)), slope
+
+
+@kernel
+def _compare(
+    online: Array,
+    target: Array,
+    next_action: Array,
+    action: Array,
+    reward: Array,
+    discount: Array,
+    delta: float,
+) -> tuple[Array, ...]:
+    losses, errors = np.empty_like(reward), np.empty_like(reward)
+    gradient = np.zeros_like(online)
+    for row in range(len(online)):
+        wanted = reward[row]
+        if discount[row] > 0 and next_action[row] != NO_ACTION:
+            wanted += discount[row] * target[row, next_action[row], 0]
+        error = online[row, action[row], 0] - wanted
+        loss, slope = huber(error, delta) if delta else (error**2, 2 * error)
+        losses[row], gradient[row, action[row], 0], errors[row] = loss, slope, abs(error)
+    return losses, gradient, errors
