@@ -191,3 +191,12 @@ def test_random_banana_play_scores_near_zero():
     envs.reset(seed=0)
     actions = np.random.default_rng(0).integers(4, size=(300, 200))
     assert abs(sum(envs.step(row)[1] for row in actions).mean()) < 0.3
+
+
+def test_the_banana_arena_is_frozen():
+    """Every published Banana score rests on these. To change one, register a new version."""
+    chosen = (banana.DRAG, banana.AGENT_RADIUS, banana.BANANA_RADIUS, banana.TOP_SPEED)
+    assert chosen == (0.1, 1.0, 1.5, 12.0)
+    env = arena()
+    env.step(TURN_LEFT)
+    assert board(env)["heading"] == pytest.approx(math.radians(30))

@@ -298,6 +298,16 @@ def test_sound_envs_pass_and_train(env):
     assert dq.DQN(env, seed=0, warmup=32, batch_size=8).learn(64).updates > 0
 
 
+def test_buttons_pass_once_their_combinations_are_listed():
+    class Pad(Nested):
+        def __init__(self):
+            super().__init__()
+            self.action_space = spaces.MultiBinary(12)
+
+    assert "list the combinations" in faults_of(Pad)[0].problem
+    check_env(Pad, episodes=3, buttons=[[], [0, 3]])
+
+
 def test_mistakes_in_the_call_are_not_findings():
     with pytest.raises(SettingError, match="did you mean seeding"):
         check_env(Walk, skip=["seedng"])

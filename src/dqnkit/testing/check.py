@@ -7,11 +7,10 @@ from typing import Any
 import gymnasium as gym
 
 from dqnkit.envs.contract import old_api_faults
-from dqnkit.envs.preprocess import Preprocess
 from dqnkit.envs.source import EnvSource
-from dqnkit.envs.wrappers import Wrapper
+from dqnkit.envs.task import source_of
 from dqnkit.errors import DqnkitError, EnvError, SettingError
-from dqnkit.parts import Count, Whole, build_steps, convert, suggest
+from dqnkit.parts import Count, Whole, convert, suggest
 from dqnkit.testing.compare import difference, snapshot
 from dqnkit.testing.contract import StepChecker, gymnasium_problem
 from dqnkit.testing.episodes import Episode, Step, run
@@ -48,16 +47,12 @@ def check_env(
     for name in skip:
         if name not in CHECKS:
             raise SettingError(f"skip: {name!r} is not a check; {suggest(name, CHECKS)}")
-    source = EnvSource(
-        env,
-        env_kwargs or {},
-        build_steps(wrappers, Wrapper, "wrappers"),
-        buttons,
-        build_steps(preprocess, Preprocess, "preprocess"),
+    source = source_of(
+        {"env": env, "env_kwargs": env_kwargs, "wrappers": wrappers, "preprocess": preprocess}
     )
 
     found: dict[tuple[str, str], Fault] = {}
-    for fault in _faults(source, episodes, max_steps, seed, skip, vector):
+    for fault in _faults(source, buttons, episodes, max_steps, seed, skip, vector):
         found.setdefault((fault.check, "" if fault.episodes else fault.problem), fault)
     if faults := [fault for fault in found.values() if fault.check not in skip]:
         raise EnvFaults(faults)
@@ -65,6 +60,7 @@ def check_env(
 
 def _faults(
     source: EnvSource,
+    buttons: Any,
     episodes: int,
     max_steps: int,
     seed: int,
@@ -85,11 +81,11 @@ def _faults(
             yield from (Fault("api", problem) for problem in old_api)
             return
         try:
-            checker = StepChecker(env, source.preprocess)
+            checker = StepChecker(env, source.preprocess, buttons)
         except DqnkitError as error:
             yield Fault("spaces", str(error))
             return
-        if problem := gymnasium_problem(env, seed):
+        if problem := gymnasium_problem(env, checker.actions, seed):
             yield Fault("gymnasium", problem)
 
     with closing(source.make()) as env:
@@ -112,11 +108,11 @@ class _Survey:
 
     def play_at_random(self, episodes: int, max_steps: int, seed: int) -> Iterator[Fault]:
         """Seeded episodes, and last an unseeded one, as training plays."""
-        steps = 0
+        actions, steps = self.checker.actions, 0
         for index in range(episodes):
             is_last = index > 0 and (index == episodes - 1 or (index > 1 and steps >= max_steps))
-            episode = Episode(None if is_last else seed + index, is_random=True)
-            yield from self._play(episode, None, max_steps)
+            episode = Episode(None if is_last else seed + index, is_random=not actions.buttons)
+            yield from self._play(episode, actions, max_steps)
             if self.is_whole and not episode.steps[-1].is_last:
                 yield self._fault("endless", f"An episode is not over after {max_steps:,} steps.")
             if is_last or not self.is_whole:

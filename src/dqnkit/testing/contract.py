@@ -23,6 +23,10 @@ Problems = Iterator[tuple[str, str]]  # (check, what is wrong)
 class _LegalActions(gym.Wrapper[Any, Any, Any, Any]):
     """Gymnasium's checker ignores masks, and takes a numpy False for a truncation."""
 
+    def __init__(self, env: gym.Env[Any, Any], actions: Actions) -> None:
+        super().__init__(env)
+        self._actions = actions
+
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         obs, info = self.env.reset(seed=seed, options=options)
         self._last = Step(obs, 0.0, False, False, info)
@@ -30,16 +34,18 @@ class _LegalActions(gym.Wrapper[Any, Any, Any, Any]):
 
     def step(self, action: Any) -> Any:
         if self._last.mask is not None:
-            action = random_action(Actions(self.action_space), self._last, np.random.default_rng(0))
+            action = random_action(self._actions, self._last, np.random.default_rng(0))
         self._last = Step(*self.env.step(action))
         return tuple(self._last._replace(truncated=bool(self._last.truncated)))
 
 
-def gymnasium_problem(env: gym.Env[Any, Any], seed: int) -> str | None:
+def gymnasium_problem(env: gym.Env[Any, Any], actions: Actions, seed: int) -> str | None:
     env.action_space.seed(seed)
     try:
         with warnings.catch_warnings(action="ignore"):  # advice, or faults that the kit names
-            env_checker.check_env(_LegalActions(env), skip_render_check=True, skip_close_check=True)
+            env_checker.check_env(
+                _LegalActions(env, actions), skip_render_check=True, skip_close_check=True
+            )
     except Exception as error:
         return str(error) if isinstance(error, AssertionError) else repr(error)
     return None
@@ -48,9 +54,9 @@ def gymnasium_problem(env: gym.Env[Any, Any], seed: int) -> str | None:
 class StepChecker:
     """Holds each step to the env's spaces, and to what training can encode."""
 
-    def __init__(self, env: gym.Env[Any, Any], preprocess: Any) -> None:
+    def __init__(self, env: gym.Env[Any, Any], preprocess: Any, buttons: Any) -> None:
         self.space = env.observation_space
-        self.actions = Actions(env.action_space)
+        self.actions = Actions(env.action_space, buttons, getattr(env.unwrapped, "buttons", ()))
         encoder = Encoder(self.space, preprocess)
         self._writer = FrameWriter(encoder, np.zeros((1, encoder.frame_bytes), np.uint8))
 

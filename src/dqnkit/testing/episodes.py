@@ -2,7 +2,6 @@
 
 import copy
 import dataclasses
-import itertools
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from typing import Any, NamedTuple
@@ -78,21 +77,26 @@ def play(
         with closing(EnvSource(env).make()) as made:
             return play(made, actions, seed=seed, max_steps=max_steps)
     episode = Episode(seed, is_random=actions is None)
-    episode.steps += map(copy.deepcopy, run(env, episode, actions, max_steps))
+    script = Actions(env.action_space) if actions is None else actions
+    episode.steps += map(copy.deepcopy, run(env, episode, script, max_steps))
     return episode
 
 
 def run(
-    env: gym.Env[Any, Any], episode: Episode, actions: Iterable[Any] | None, max_steps: int = 0
+    env: gym.Env[Any, Any], episode: Episode, script: Iterable[Any] | Actions, max_steps: int = 0
 ) -> Iterator[Step]:
-    """The env's own answers, uncopied. Each action joins `episode.actions` before it is taken."""
+    """The env's own answers, uncopied, to a script or to `max_steps` draws from `Actions`.
+
+    Each action joins `episode.actions` before it is taken.
+    """
     obs, info = env.reset(seed=episode.seed)
     step = Step(obs, 0.0, False, False, info)
     yield step
-    if actions is None:
-        choices = Actions(env.action_space)
+    if isinstance(script, Actions):
         random = np.random.default_rng([episode.seed or 0, 1])  # not the env's own stream
-        actions = (random_action(choices, step, random) for _ in itertools.repeat(None, max_steps))
+        actions: Iterable[Any] = (random_action(script, step, random) for _ in range(max_steps))
+    else:
+        actions = script
     for action in actions:
         episode.actions.append(action)
         step = Step(*env.step(_as_member(action, env.action_space)))

@@ -20,13 +20,12 @@ HALF_ARENA, HALF_SPAWN = 50.0, 45.0
 YELLOWS, BANANAS = 25, 50  # the yellow ones come first
 RAY_ANGLES = np.radians(np.array([20, 90, 160, 45, 135, 70, 110]) - 90)
 RAY_LENGTH, RAY_RADIUS = 50.0, 0.5
-TOP_SPEED = 12.0  # a second
+TOP_SPEED, TURN_SPEED = 12.0, math.radians(300)  # a second
 
 # Udacity's values are unknown. These make the classic recipe follow the published curve, and are
 # frozen: changing one makes a new version of the env.
-TURN_SPEED = math.radians(150)  # a second
 DRAG = 0.1  # the share of its velocity that the agent loses in a frame
-AGENT_RADIUS, BANANA_RADIUS = 1.0, 1.0
+AGENT_RADIUS, BANANA_RADIUS = 1.0, 1.5
 
 ACTIONS = ("forward", "backward", "left", "right")
 THRUSTS, TURNS = (1, -1, 0, 0), (0, 0, 1, -1)
@@ -160,7 +159,7 @@ def draw(state: Any) -> Array:
         canvas.disc(end, 2, _COLOURS[hit])
 
     for banana, place in enumerate(state.banana_x + 1j * state.banana_y):
-        shape = _CRESCENT * 1.6 * BANANA_RADIUS * np.exp(2.4j * banana)
+        shape = _CRESCENT * 1.2 * BANANA_RADIUS * np.exp(2.4j * banana)
         canvas.polygon(_pixels(place + shape), _COLOURS[YELLOW if banana < YELLOWS else BLUE])
 
     arrow = np.array([1.7, -1.1 + 1.1j, -0.5, -1.1 - 1.1j]) * np.exp(1j * state.heading)
