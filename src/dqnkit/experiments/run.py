@@ -12,14 +12,24 @@ from typing import Any
 
 import numpy as np
 
+from dqnkit import report
 from dqnkit.agents.agent import Agent, PathLike
 from dqnkit.agents.loading import load
 from dqnkit.errors import DivergenceError, FileError, SettingError
 from dqnkit.experiments import yaml_io
+from dqnkit.experiments.baselines import record_baselines
 from dqnkit.experiments.config import Config
 from dqnkit.kernels import derived_seed
 from dqnkit.training import files
-from dqnkit.training.run_folder import BEST, CHECKPOINT, CONFIG, TABLES, RunFolder, require_disk
+from dqnkit.training.run_folder import (
+    BEST,
+    CHECKPOINT,
+    CONFIG,
+    REPORT,
+    TABLES,
+    RunFolder,
+    require_disk,
+)
 from dqnkit.training.scoreboard import WINDOW
 from dqnkit.training.signals import HeldSignals
 
@@ -65,7 +75,7 @@ class Run:
                 f"agent.warmup ({warmup:,}) is not less than train.steps ({self.train.steps:,}), "
                 "so nothing would be learned"
             )
-        self.folder = Path(out) if out is not None else _default_folder(config, resume)
+        self.folder = Path(out) if out is not None else default_folder(config, resume)
         self.marks = Marks()
         self._yield_at = 0.0
         self.best: float | None = None  # the best evaluation's mean
@@ -92,8 +102,8 @@ class Run:
             self._checkpoint()
             if self._held.caught:
                 log.warning("stopped at step %d; --resume goes on from there", self.agent.steps)
-            elif self.train.report:
-                self._write_report()
+            else:
+                self._finish()
 
     def _open(self, stack: ExitStack) -> None:
         checkpoint = self.folder / CHECKPOINT
@@ -219,8 +229,12 @@ class Run:
         asked = self.train.checkpoint_seconds
         return max(CHECKPOINT_SECONDS, last_took / CHECKPOINT_SHARE) if asked is None else asked
 
-    def _write_report(self) -> None:
-        pass
+    def _finish(self) -> None:
+        with self._held.interruptible():
+            if self.train.eval_every:
+                record_baselines(self.agent, self.folder, self.train.eval_episodes)
+            if self.train.report:
+                report.write(self.folder, self.folder / REPORT)
 
 
 def run(
@@ -245,7 +259,7 @@ def _next_multiple(after: int, period: int | None) -> float:
     return (after // period + 1) * period if period else math.inf
 
 
-def _default_folder(config: Config, resume: bool) -> Path:
+def default_folder(config: Config, resume: bool) -> Path:
     """`runs/NAME`, then `runs/NAME-2` and so on: the first free one, or the last to resume."""
     if resume and config.is_a_runs:
         return config.folder

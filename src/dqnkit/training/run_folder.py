@@ -19,6 +19,8 @@ CONFIG = "config.yaml"
 CHECKPOINT = "checkpoint.safetensors"
 BEST = "best.safetensors"
 VERSIONS = "versions.json"
+BASELINES = "baselines.json"
+REPORT = "report.html"
 LOCK = ".lock"
 TABLES = {
     "episodes": ("step", "return", "length", "seconds", "whole"),
@@ -125,7 +127,7 @@ class RunFolder:
             raise FileError(
                 f"{self.path} already holds a run: pass --resume to go on with it, or choose another --out"
             )
-        ours = [CHECKPOINT, BEST, VERSIONS, "report.html", *(f"{name}.csv" for name in TABLES)]
+        ours = [CHECKPOINT, BEST, VERSIONS, BASELINES, REPORT, *(f"{name}.csv" for name in TABLES)]
         for name in ours:
             if (self.path / name).exists():
                 raise FileError(f"{self.path} already holds {name}: choose another --out")

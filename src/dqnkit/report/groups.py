@@ -1,0 +1,87 @@
+"""Runs that share a config but for the seed, named by the settings that set them apart."""
+
+import json
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dqnkit.report.records import Metric, Record
+from dqnkit.report.statistics import Estimate, estimate
+
+# These change nothing that a run learns or scores.
+IGNORED = ("seed", "train.log_every", "train.checkpoint_seconds", "train.report", "train.tensorboard")  # fmt: skip
+MAX_LABEL = 48
+
+
+@dataclass
+class Group:
+    name: str  # from its folders
+    settings: dict[str, str]  # as text
+    differences: dict[str, str]  # the settings that some other group does not share
+    runs: list[Record]
+    score: Estimate
+
+    @property
+    def label(self) -> str:
+        told = " ".join(f"{key.partition('.')[2]}={text}" for key, text in self.differences.items())
+        return told if 0 < len(told) <= MAX_LABEL else self.name
+
+
+def group(runs: Sequence[Record], metric: Metric = "final") -> list[Group]:
+    """Best first. Of two groups with one score, the one that took fewer steps is better."""
+    members: dict[frozenset[tuple[str, str]], list[Record]] = {}
+    for run in runs:
+        members.setdefault(frozenset(_settings(run).items()), []).append(run)
+    shared = frozenset.intersection(*members)
+    root = _common([run.folder.resolve().parent for run in runs])
+    groups = []
+    for alike in members.values():
+        settings, folders = _settings(alike[0]), [run.folder.resolve() for run in alike]
+        name = _common(folders).relative_to(root).as_posix()
+        if name == ".":
+            name = folders[0].relative_to(root).as_posix() + f" and {len(alike) - 1} more"
+        differences = {key: text for key, text in settings.items() if (key, text) not in shared}
+        groups.append(Group(name, settings, differences, alike, score(alike, metric)))
+    return sorted(groups, key=lambda each: rank(each.score, each.runs))
+
+
+def score(runs: Sequence[Record], metric: Metric) -> Estimate:
+    """Over the runs that have a score."""
+    scores = [each for run in runs if math.isfinite(each := run.score(metric))]
+    return estimate(np.array(scores or [math.nan]))
+
+
+def rank(score: Estimate, runs: Sequence[Record]) -> tuple[float, float]:
+    """A key that sorts the best first."""
+    return -np.nan_to_num(score.middle, nan=-math.inf).item(), mean_last(runs, "step")
+
+
+def mean_last(runs: Sequence[Record], column: str) -> float:
+    return sum(run.last(column) for run in runs) / max(len(runs), 1)
+
+
+def as_text(value: Any) -> str:
+    """A setting as it would be typed."""
+    if isinstance(value, float):
+        return f"{value:.12g}"
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+
+
+def number(value: Any) -> str:
+    """A score or a count, for a table."""
+    if not math.isfinite(value):
+        return "-"
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+
+
+def _settings(run: Record) -> dict[str, str]:
+    return {key: as_text(value) for key, value in run.settings.items() if key not in IGNORED}
+
+
+def _common(folders: list[Path]) -> Path:
+    return Path(os.path.commonpath(folders))
