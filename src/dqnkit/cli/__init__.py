@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from dqnkit.cli import games, runs
+from dqnkit.cli import games, results, runs, sweeps
 from dqnkit.errors import DqnkitError, UntrustedCode
 
 app = typer.Typer(
@@ -18,6 +18,10 @@ app = typer.Typer(
 )
 app.command()(runs.train)
 app.command("eval")(runs.evaluate)
+app.command()(results.watch)
+app.command()(results.report)
+app.command()(sweeps.sweep)
+app.command()(results.export)
 app.command()(runs.configs)
 app.command()(games.play)
 app.command()(games.check_env)

@@ -18,6 +18,10 @@ COLOURS = (
     "#2563eb", "#ea580c", "#16a34a", "#9333ea", "#dc2626",
     "#0891b2", "#ca8a04", "#db2777", "#65a30d", "#78350f",
 )  # fmt: skip
+_ACTIONS = (
+    "#94b8d6", "#f2c48d", "#9ccfae", "#d9a3b8", "#b9aedb",
+    "#e6dc96", "#8fd0d0", "#d4ab8f", "#c3d99a", "#c5cbd3",
+)  # fmt: skip
 SHOWN = len(COLOURS)  # groups; the rest wait for a click
 MAX_DOTS = 2000
 _GREY, _GRID = "#64748b", "#e8ecf1"
@@ -39,7 +43,7 @@ def charts(groups: Sequence[Group]) -> dict[str, Chart]:
         "evaluations": _chart("Evaluation score", evaluations + _known_scores(groups)),
         "returns_by_time": _chart("Training return against time", returns("seconds"), "seconds"),
         "q": _chart("First Q-value: predicted (solid) and obtained (dotted)", q),
-        "loss": _chart("Loss", lines("metrics", "loss"), type="log", exponentformat="power"),
+        "loss": _chart("Loss", lines("metrics", "loss"), type="log", minorloglabels="complete"),
         "epsilon": _chart("Epsilon", lines("metrics", "epsilon"), rangemode="tozero"),
         "actions": _actions(groups),
         "speed": _chart("Steps a second", lines("metrics", "steps_per_second"), rangemode="tozero"),
@@ -67,7 +71,7 @@ def _chart(title: str, traces: list[Trace], x: str = "steps", **y_axis: Any) -> 
 def _lines(
     groups: Sequence[Group], table: str, x: str, y: str, note: str = "", dash: str = "solid"
 ) -> Iterator[Trace]:
-    for index, group in enumerate(groups):
+    for index, group in reversed(list(enumerate(groups))):  # the best is drawn on top
         tables = [getattr(run, table) for run in group.runs]
         if not (found := curve([(each[x], each[y]) for each in tables])):
             continue
@@ -75,6 +79,7 @@ def _lines(
         common = {
             "type": "scatter",
             "legendgroup": str(index),
+            "legendrank": index,
             "visible": index < SHOWN or "legendonly",
         }
         if len(tables) > 1:
@@ -159,8 +164,8 @@ def _actions(groups: Sequence[Group]) -> Chart:
             "mode": "none",
             "x": _numbers(first["step"]),
         }
-        traces = [
-            style | {"y": shares, "name": name, "fillcolor": colour(index)}
+        traces: list[Trace] = [
+            style | {"y": shares, "name": name, "fillcolor": _ACTIONS[index]}
             for index, (name, shares) in enumerate(_by_action(first["action_shares"]))
         ]
         return _chart("Action shares in training", traces, tickformat=".0%", range=[0, 1])
@@ -173,7 +178,7 @@ def _actions(groups: Sequence[Group]) -> Chart:
             row[: shares.shape[1]] += last_tenth.mean(axis=0) / len(found)
     style = {"type": "bar", "orientation": "h", "y": list(logs)}
     traces = [
-        style | {"x": shares, "name": name, "marker": {"color": colour(index)}, "opacity": 0.75}
+        style | {"x": shares, "name": name, "marker": {"color": _ACTIONS[index]}}
         for index, (name, shares) in enumerate(_by_action(rows))
     ]
     title = "Action shares in the last tenth of training"
@@ -185,7 +190,7 @@ def _actions(groups: Sequence[Group]) -> Chart:
 def _by_action(shares: Array) -> Iterator[tuple[str, list[float | None]]]:
     """Each action's column. Where there are too many, the rarest are added up."""
     by_use = np.argsort(-shares.sum(axis=0), kind="stable")
-    named = len(by_use) if len(by_use) <= len(COLOURS) else len(COLOURS) - 1
+    named = len(by_use) if len(by_use) <= len(_ACTIONS) else len(_ACTIONS) - 1
     for action in np.sort(by_use[:named]):
         yield f"action {action}", _numbers(shares[:, action])
     if named < len(by_use):

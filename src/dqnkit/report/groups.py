@@ -14,7 +14,13 @@ from dqnkit.report.records import Metric, Record
 from dqnkit.report.statistics import Estimate, estimate
 
 # These change nothing that a run learns or scores.
-IGNORED = ("seed", "train.log_every", "train.checkpoint_seconds", "train.report", "train.tensorboard")  # fmt: skip
+IGNORED = (
+    "seed",
+    "train.log_every",
+    "train.checkpoint_seconds",
+    "train.report",
+    "train.tensorboard",
+)
 MAX_LABEL = 48
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from string import Template
 
+from dqnkit.parts import convert
 from dqnkit.report.charts import SHOWN, charts, colour, known_scores
 from dqnkit.report.groups import Group, as_text, group, mean_last, number
 from dqnkit.report.records import Metric, Places, Record, read
@@ -23,7 +24,7 @@ def write(runs: Places, out: str | os.PathLike[str], metric: Metric = "final") -
     """Write the report of run folders, or of folders that hold runs, to the file `out`."""
     from plotly.offline import get_plotlyjs
 
-    records = read(runs)
+    records, metric = read(runs), convert(metric, Metric, "metric")
     by_env: dict[str, list[Record]] = {}
     for record in records:
         by_env.setdefault(as_text(record.settings.get("env.id")), []).append(record)
@@ -43,10 +44,10 @@ def write(runs: Places, out: str | os.PathLike[str], metric: Metric = "final") -
 
 def _section(env: str, groups: Sequence[Group], metric: Metric) -> str:
     known = [
-        _tag("p", _tag("b", title), ", ".join(f"{name} {number(s)}" for name, s in scores.items()))
-        for title, scores in zip(
-            ("Baselines: ", "Known scores: "), known_scores(groups), strict=True
+        _tag(
+            "p", _tag("b", title), " · ".join(f"{name}: {number(s)}" for name, s in scores.items())
         )
+        for title, scores in zip(("Baselines", "Known scores"), known_scores(groups), strict=True)
         if scores
     ]
     shared = [item for item in groups[0].settings.items() if item[0] not in groups[0].differences]

@@ -1,0 +1,165 @@
+"""The worker's side of a sweep. The same class serves in a local process and on a Ray node."""
+
+import dataclasses
+import gc
+import json
+import math
+import pickle
+import tempfile
+import time
+import traceback
+from collections.abc import Generator
+from pathlib import Path
+from typing import Any, NamedTuple, cast
+
+from dqnkit.agents.table import make_axes
+from dqnkit.envs.task import Task
+from dqnkit.errors import DqnkitError
+from dqnkit.experiments.code import code_in
+from dqnkit.experiments.config import Config
+from dqnkit.experiments.run import Run
+from dqnkit.replay.memory import ROW_OVERHEAD
+
+MIB = 2**20
+PROCESS_BYTES = 768 * MIB  # Python, torch, numba, and a network with its optimiser
+ENV_WORKER_BYTES = 256 * MIB
+CHUNK_BYTES = 32 * MIB
+ANSWER_SECONDS = 1.0
+
+
+class Status(NamedTuple):
+    ended: bool
+    finished: bool  # at one of its limits, and not by a signal
+    evaluated: int  # the step of the last evaluation
+    score: float | None
+    saved: float  # the run's time at its last checkpoint
+
+
+class Runner:
+    """Trains one config at a time, a stretch for each call."""
+
+    def __init__(self, threads: int) -> None:
+        self.threads = threads
+        self._scratch: tempfile.TemporaryDirectory[str] | None = None
+        self._steps: Generator[Run, None, None] | None = None
+
+    def call(self, method: str, *args: Any) -> tuple[str | None, Any]:
+        """An error's text, or else the result. Any error can cross a network as text."""
+        try:
+            return None, getattr(self, method)(*args)
+        except DqnkitError as error:
+            return str(error), None
+        except Exception as error:
+            return f"{type(error).__name__}: {error}\n\n{traceback.format_exc()}", None
+
+    def accept(self, config: bytes, folder: Path | None, code: dict[str, dict[str, bytes]]) -> None:
+        """Take a pickled config. With no `folder` to share, the run gets a scratch one.
+
+        `code` holds, for each code file that the config names, the files that lie beside it.
+        """
+        self.close()
+        self.config: Config = pickle.loads(config)
+        self._runnable = self.config
+        if folder is None:
+            self._scratch = tempfile.TemporaryDirectory(prefix="dqnkit-run-")
+            folder = Path(self._scratch.name, "run")
+            self._runnable = _relocated(self.config, code, Path(self._scratch.name, "code"))
+        self.folder = folder
+
+    def memory(self) -> int:
+        """About how many bytes the run will come to hold."""
+        settings = self._runnable.keywords()
+        task = Task(settings | {"workers": 0}, self.config.kind.one_hot)
+        task.evaluation_pool(1).close()
+        if "replay" in settings:
+            row = task.encoder.frame_bytes + task.actions.count + ROW_OVERHEAD
+            held = settings["replay"].capacity * row
+        else:
+            cells = math.prod(make_axes(task.encoder, settings["bins"])[:, 2])
+            held = int(4 * cells * task.actions.count)
+        return PROCESS_BYTES + 2 * settings["workers"] * ENV_WORKER_BYTES + held
+
+    def start(self) -> None:
+        self._run = Run(self._runnable, self.folder, resume=True)
+        self._run.config = self.config  # the folder records the user's own paths
+        if "device" in self._run.keywords:
+            import torch
+
+            torch.set_num_threads(self.threads)
+        self._steps = cast(Generator[Run, None, None], iter(self._run))
+
+    def advance(self) -> Status:
+        """Train until the next evaluation, or for a second."""
+        assert self._steps is not None
+        run, until = self._run, time.monotonic() + ANSWER_SECONDS
+        evaluated, ended = run.marks.evaluated, True
+        for _ in self._steps:
+            if not run.reason and (run.marks.evaluated != evaluated or time.monotonic() > until):
+                ended = False
+                break
+        marks = run.marks
+        finished = ended and run.reason is not None
+        if finished and run.train.eval_every:
+            finished = marks.evaluated == run.agent.steps
+        return Status(ended, finished, marks.evaluated, marks.score, marks.seconds)
+
+    def stop(self) -> None:
+        """Save the run where it stands, and free its memory."""
+        steps, self._steps = self._steps, None
+        if steps is not None:
+            steps.close()
+            del self._run
+            gc.collect()
+
+    def close(self) -> None:
+        self.stop()
+        if self._scratch:
+            self._scratch.cleanup()
+
+    def files(self) -> list[str]:
+        return run_files(self.folder)
+
+    def read(self, name: str, offset: int) -> bytes:
+        with (self.folder / name).open("rb") as file:
+            file.seek(offset)
+            return file.read(CHUNK_BYTES)
+
+    def append(self, name: str, chunk: bytes) -> None:
+        (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+        with (self.folder / name).open("ab") as file:
+            file.write(chunk)
+
+
+def run_files(folder: Path) -> list[str]:
+    names = (file.relative_to(folder).as_posix() for file in folder.rglob("*") if file.is_file())
+    return sorted(name for name in names if not name.startswith("."))
+
+
+def code_files(config: Config) -> dict[str, dict[str, bytes]]:
+    """For `Runner.accept`: the modules and packages beside each code file that `config` names."""
+    found = {}
+    for name, value in config.settings.items():
+        for path in code_in(name, value):
+            if (file := Path(source := path.rpartition(":")[0])).suffix == ".py":
+                modules = [*file.parent.glob("*.py")]
+                for package in file.parent.glob("*/__init__.py"):
+                    modules += package.parent.rglob("*.py")
+                found[source] = {
+                    each.relative_to(file.parent).as_posix(): each.read_bytes() for each in modules
+                }
+    return found
+
+
+def _relocated(config: Config, code: dict[str, dict[str, bytes]], root: Path) -> Config:
+    """Write `code` under `root`, and give a config that names it there."""
+    settings, homes = dict(config.settings), list({Path(source).parent for source in code})
+    for source, modules in code.items():
+        home = root / str(homes.index(Path(source).parent))
+        for name, text in modules.items():
+            (home / name).parent.mkdir(parents=True, exist_ok=True)
+            (home / name).write_bytes(text)
+        old, new = (json.dumps(f"{file}:")[:-1] for file in (source, home / Path(source).name))
+        for key, value in settings.items():
+            if code_in(key, value):
+                settings[key] = json.loads(json.dumps(value).replace(old, new))
+    return dataclasses.replace(config, settings=settings)

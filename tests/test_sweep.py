@@ -1,0 +1,180 @@
+"""Sweeps, on real worker processes. The agents are tables, which start quickly."""
+
+import csv
+import json
+import subprocess
+import sys
+import threading
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import cloudpickle
+import filelock
+import pytest
+from sweep_world import config, episodes
+
+import dqnkit as dq
+from dqnkit.errors import FileError, SettingError
+from dqnkit.experiments.config import Config
+from dqnkit.experiments.sweep import Range, driver, parse_space, runner, workers
+from dqnkit.experiments.sweep.space import Space
+
+
+@pytest.fixture(scope="module")
+def alone(tmp_path_factory):
+    """What seed 1 gives with no sweep around it."""
+    return episodes(dq.run(config(), {"seed": 1}, tmp_path_factory.mktemp("alone")).folder)
+
+
+class InProcess:
+    """Workers with no start-up time."""
+
+    slots, share_disk = 1, True
+
+    @contextmanager
+    def lease(self, memory):
+        yield runner.Runner(1).call
+
+    def close(self):
+        pass
+
+
+@pytest.fixture
+def in_process(monkeypatch):
+    monkeypatch.setattr(driver, "LocalWorkers", lambda *_: InProcess())
+
+
+def test_the_command_lines_space():
+    texts = ["a=true,false", "b=[64,64]", "c=[1],[2,3]", "d=log:1e-4..1e-2", "e=1..5", "f=x..y"]
+    space = Space(parse_space(texts))
+    assert space.fixed == {"b": [64, 64], "f": "x..y"}
+    ranges = {"d": Range(1e-4, 1e-2, log=True), "e": Range(1, 5)}
+    assert space.axes == {"a": [True, False], "c": [[1], [2, 3]], **ranges}
+    assert [axis.is_whole for axis in ranges.values()] == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("space", "keywords", "message"),
+    [
+        ({"agent.gama": [0.5, 0.9]}, {}, "did you mean gamma"),
+        ({"agent.lr": "0.1..0.5"}, {}, "--trials"),
+        ({"agent.lr": "0.5..0.1"}, {"trials": 2}, "from low to high"),
+        ({"agent.lr": "log:0..1"}, {"trials": 2}, "above 0"),
+        ({"agent.lr": []}, {}, "has no values"),
+        ({}, {"trials": 2}, "something to search"),
+        ({}, {"seeds": 0}, "seeds"),
+        ({}, {"seeds": 10**12}, "runs"),
+        ({"seed": [1, 2]}, {"seeds": 3}, "either"),
+        ({}, {"metric": "last"}, "metric"),
+    ],
+)
+def test_mistakes_are_refused_before_anything_is_written(tmp_path, space, keywords, message):
+    with pytest.raises(SettingError, match=message):
+        dq.sweep(config(), space, out=tmp_path / "out", **keywords)
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_grid_is_ranked_and_outlives_failed_trials(tmp_path, in_process, alone):
+    choices = [{"pay": 1}, {"fault": "raise"}, {"pay": 3}, {"no_such": 1}]
+    result = dq.sweep(config(), {"env.kwargs": choices}, seeds=2, out=tmp_path)
+    ranking = [(row["trial"][-1], row["state"], row["seeds"]) for row in result.rows]
+    assert ranking == [("2", "done", 2), ("0", "done", 2), ("1", "failed", 0), ("3", "failed", 0)]
+    assert [row["score"] for row in result.rows[:2]] == pytest.approx([15, 5], abs=0.1)
+    assert episodes(tmp_path / "trial-000/seed-1") == alone
+    assert "in misbehave" in (tmp_path / "trial-001/seed-0/error.txt").read_text()
+    table = list(csv.DictReader((tmp_path / "results.csv").read_text().splitlines()))
+    assert table[2]["error"] == "RuntimeError: the world broke"
+    assert "trial-002" in str(result).splitlines()[1] and "trial-002" in result.report.read_text()
+    assert dq.run(result.best_config, out=tmp_path / "best").best == pytest.approx(15, abs=0.1)
+
+
+def test_a_sweep_in_which_nothing_works_is_an_error(tmp_path, in_process):
+    with pytest.raises(SettingError, match=r"every run .* failed: RuntimeError: the world broke"):
+        dq.sweep(config(fault="raise"), out=tmp_path)
+
+
+def test_resuming_adds_seeds_and_repeats_nothing(tmp_path, in_process):
+    dq.sweep(config(), out=tmp_path)
+    first = tmp_path / "trial-000/seed-0/checkpoint.safetensors"
+    written = first.stat().st_mtime_ns
+    with pytest.raises(FileError, match="--resume"):
+        dq.sweep(config(), out=tmp_path)
+    with pytest.raises(FileError, match="not empty"):
+        dq.sweep(config(), out=first.parent)
+    with pytest.raises(SettingError, match="another space"):
+        dq.sweep(config(), {"agent.lr": [0.1, 0.2]}, out=tmp_path, resume=True)
+    assert dq.sweep(config(), seeds=3, out=tmp_path, resume=True).rows[0]["seeds"] == 3
+    assert first.stat().st_mtime_ns == written
+
+
+def test_a_search_prunes_resumes_and_closes_in(tmp_path, in_process):
+    pytest.importorskip("optuna")
+    space = {"env.kwargs.pay": "1.0..9.0", "agent.gamma": [0.5, 0.9]}
+    early = dq.sweep(config(), space, trials=6, out=tmp_path)
+    result = dq.sweep(config(), space, trials=18, out=tmp_path, resume=True)
+    assert result.trials[:6] == early.trials
+    pay = [trial.values["env.kwargs.pay"] for trial in result.trials]
+    assert len(set(pay)) == 18 and sum(pay[10:]) / 8 > sum(pay[:10]) / 10
+    assert result.rows[0]["env.kwargs.pay"] == pytest.approx(max(pay), abs=0.05)
+    pruned = [row for row in result.rows if row["state"] == "pruned"]
+    assert pruned and all(row["steps"] == 40 for row in pruned)  # the first after a quarter
+
+
+def test_a_worker_that_dies_is_replaced(tmp_path, alone):
+    result = dq.sweep(config(fault="die", folder=str(tmp_path)), seeds=[1], out=tmp_path / "out")
+    assert (tmp_path / "struck").exists() and result.rows[0]["state"] == "done"
+    assert episodes(tmp_path / "out/trial-000/seed-1") == alone
+
+
+def test_a_killed_sweep_resumes(tmp_path, in_process, alone):
+    file, out = tmp_path / "world.yaml", tmp_path / "out"
+    file.write_text(json.dumps(config(fault="hang", folder=str(tmp_path))))
+    command = [sys.executable, "-m", "dqnkit", "sweep", file, "seed=1,2", "--jobs=1", "--out", out]
+    with subprocess.Popen(command) as process:
+        while process.poll() is None and not (tmp_path / "struck").exists():
+            time.sleep(0.02)
+        process.kill()
+    run = out / "trial-000/seed-1"
+    with filelock.FileLock(run / ".lock", timeout=60):  # the worker is gone
+        assert 1 < len(episodes(run)) < len(alone)
+    assert dq.sweep(file, seeds=[1, 2], out=out, resume=True).rows[0]["seeds"] == 2
+    assert episodes(run) == alone
+
+
+def test_a_runs_memory_counts_its_replay():
+    worker = runner.Runner(1)
+    pixels = {"env": {"id": "ALE/Pong-v5"}, "agent": {"replay": {"capacity": 1_000_000}}}
+    worker.accept(cloudpickle.dumps(Config.read(pixels)), Path(), {})
+    assert worker.memory() - runner.PROCESS_BYTES == pytest.approx(84 * 84 * 1e6, rel=0.01)
+
+
+def test_only_as_many_runs_as_fit_in_memory_go_at_once(monkeypatch):
+    class Idle:
+        call = close = __init__ = lambda *_: None
+
+    monkeypatch.setattr(workers, "available_memory", lambda: 10)
+    monkeypatch.setattr(workers, "Remote", Idle)
+    pool, entered = workers.LocalWorkers(1, threading.Event()), threading.Event()
+
+    def third():
+        with pool.lease(4):
+            entered.set()
+
+    with pool.lease(4):
+        with pool.lease(4):
+            threading.Thread(target=third).start()
+            assert not entered.wait(0.1)
+        assert entered.wait(60)
+    with pool.lease(11) as call:  # too large for the machine, but left to say so itself
+        assert call() is None
+
+
+def test_on_ray_code_and_results_travel_and_a_lost_worker_is_replaced(tmp_path, alone):
+    ray = pytest.importorskip("ray")
+    dying = config(fault="die", folder=str(tmp_path))
+    result = dq.sweep(dying, seeds=[1], out=tmp_path / "out", ray=True)
+    assert episodes(tmp_path / "out/trial-000/seed-1") == alone
+    assert "dqnkit-run-" in (tmp_path / "struck").read_text()  # the worker ran a copy of the env
+    assert Config.read(result.best_config).settings["env"] == dying["env"]["id"]
+    assert not ray.is_initialized()
