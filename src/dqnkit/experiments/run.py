@@ -16,7 +16,7 @@ from dqnkit import report
 from dqnkit.agents.agent import Agent, PathLike
 from dqnkit.agents.loading import load
 from dqnkit.errors import DivergenceError, FileError, SettingError
-from dqnkit.experiments import yaml_io
+from dqnkit import yaml_io
 from dqnkit.experiments.baselines import record_baselines
 from dqnkit.experiments.config import Config
 from dqnkit.kernels import derived_seed
