@@ -10,7 +10,8 @@ from typing import Any, TypeAlias, TypeVar, cast
 
 import numba
 import numpy as np
-from numba.extending import is_jitted
+from numba.core import cgutils
+from numba.extending import intrinsic, is_jitted
 
 Array: TypeAlias = np.ndarray[Any, Any]
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -28,10 +29,17 @@ def kernel(function: Function, **options: Any) -> Function:
     sources = b"".join(Path(file).read_bytes() for file in sorted(files | {__file__}))
     function.__qualname__ += f"_{zlib.crc32(sources):08x}"
 
-    compiled = numba.njit(fastmath=_FAST_MATH, error_model="numpy", **options)(function)
+    compiled = numba.njit(fastmath=_FAST_MATH, error_model="numpy", forceinline=True, **options)(
+        function
+    )
     with suppress(RuntimeError):  # no writable folder: compile in each process
         compiled.enable_caching()
     return cast(Function, compiled)
+
+
+def lean_kernel(function: Function) -> Function:
+    """A kernel that makes no arrays. Without reference counts, a call costs half as much."""
+    return kernel(function, _nrt=False)
 
 
 def threaded(serial: Function) -> Function:
@@ -40,6 +48,23 @@ def threaded(serial: Function) -> Function:
     twin = FunctionType(source.__code__, source.__globals__)
     twin.__qualname__ += "_threaded"
     return cast(Function, kernel(twin, parallel=True))
+
+
+@intrinsic
+def copy_bytes(_: Any, source: Any, start: Any, destination: Any, at: Any, count: Any) -> Any:
+    """In a kernel: `memcpy` between contiguous arrays of bytes, at flat offsets.
+
+    Copying through views would cost more in reference counts than a small row does to copy.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        def address(index: int) -> Any:
+            array = context.make_array(signature.args[index])(context, builder, values[index])
+            return builder.gep(array.data, [values[index + 1]])
+
+        cgutils.raw_memcpy(builder, address(2), address(0), values[4], 1)
+
+    return numba.void(source, numba.intp, destination, numba.intp, numba.intp), generate
 
 
 def derived_seed(seed: int, purpose: str, index: int = 0) -> int:

@@ -86,8 +86,8 @@ def suggest(name: Any, known: Iterable[str]) -> str:
 
 def convert(value: Any, annotation: Any, path: str) -> Any:
     """One value as the type that `annotation` asks for."""
-    if isinstance(value, np.generic):
-        value = value.item()
+    if isinstance(value, np.generic | np.ndarray):
+        value = value.tolist()
     if type(value).__name__ == "device":  # torch's, which we must not import to ask
         value = str(value)
     members = list(_members(annotation))

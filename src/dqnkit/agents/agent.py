@@ -66,6 +66,14 @@ class Agent:
     def updates(self) -> int:
         return self.method.updates
 
+    @property
+    def observation_space(self) -> Any:
+        return self.task.encoder.space
+
+    @property
+    def action_space(self) -> Any:
+        return self.task.actions.space
+
     def learn(self, steps: int) -> Self:
         """Train for `steps` more steps. `learn(a).learn(b)` equals `learn(a + b)`."""
         for _ in self.train(steps):

@@ -57,9 +57,10 @@ class DeepMethod(DeepValues):
         self.train_every, self.gradient_steps = settings["train_every"], settings["gradient_steps"]
         self.target_every, self.tau = settings["target_every"], settings["tau"]
         self.normalize = settings["normalize"] and not callable(settings["network"])
-        self.updates = self.target_moves = 0
+        self.updates = 0
         self.owed = 0  # updates that fell due while the replay had nothing to sample
         self.scheduled = 0  # the step up to which work has been counted
+        self.next_due = 1
 
     def choose(self, stacks: Array, masks: Array, steps: int, episodes: int) -> Array:
         if steps < self.warmup:
@@ -69,19 +70,20 @@ class DeepMethod(DeepValues):
 
     def learn(self, steps: int, episodes: int) -> None:
         """Work falls due at multiples of its period, however many steps one tick takes."""
-        if steps <= (before := self.scheduled):
+        before = self.scheduled
+        self.scheduled = steps if steps > before else before
+        if steps < self.next_due:
             return
-        self.scheduled = steps
         if steps > self.warmup:
             due = steps // self.train_every - max(before, self.warmup) // self.train_every
             self.owed += due * self.gradient_steps
         if self.owed and len(self.replay):
             self._update(steps, episodes)
-        if self.target_every and (
-            moves := steps // self.target_every - before // self.target_every
-        ):
-            self.learner.move_target(self.tau if moves == 1 else 1 - (1 - self.tau) ** moves)
-            self.target_moves += moves
+        self.next_due = steps + (1 if self.owed else self.train_every - steps % self.train_every)
+        if period := self.target_every:
+            if moves := steps // period - before // period:
+                self.learner.move_target(self.tau if moves == 1 else 1 - (1 - self.tau) ** moves)
+            self.next_due = min(self.next_due, steps + period - steps % period)
 
     def _update(self, steps: int, episodes: int) -> None:
         replay, learner, lr = self.replay, self.learner, self.lr
@@ -112,6 +114,7 @@ class DeepMethod(DeepValues):
             vectors = inputs[VECTOR] if isinstance(inputs, dict) else inputs
         for network in (self.learner.backend.online, self.learner.backend.target):
             fit_scales(network, self.encoder, vectors, value)
+        self.learner.gain = min(value, 1.0) ** -2
 
     def _some_inputs(self, count: int) -> Any:
         """Stored observations, evenly spread. Unlike sampling, this changes nothing."""
@@ -137,8 +140,9 @@ class DeepMethod(DeepValues):
 
     def get_state(self) -> dict[str, Any]:
         return {
-            "counts": [self.updates, self.target_moves, self.owed, self.scheduled],
+            "counts": [self.updates, self.owed, self.scheduled],
             "loss": self.learner.loss,
+            "gain": self.learner.gain,
             "lr": {"setting": describe(self.lr), "state": getattr(self.lr, "state", None)},
             "explorer": self.explorer.get_state(),
             "backend": self.learner.backend.get_state(),
@@ -146,8 +150,9 @@ class DeepMethod(DeepValues):
         }
 
     def set_state(self, state: dict[str, Any]) -> None:
-        self.updates, self.target_moves, self.owed, self.scheduled = state["counts"]
-        self.learner.loss = state["loss"]
+        self.updates, self.owed, self.scheduled = state["counts"]
+        self.next_due = self.scheduled + 1
+        self.learner.loss, self.learner.gain = state["loss"], state["gain"]
         if isinstance(self.lr, Plateau) and state["lr"]["setting"] == describe(self.lr):
             self.lr.state = state["lr"]["state"]
         self.explorer.set_state(state["explorer"])

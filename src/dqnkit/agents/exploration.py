@@ -7,7 +7,7 @@ import numpy as np
 
 from dqnkit.agents.schedules import Plateau, as_schedule
 from dqnkit.errors import SettingError
-from dqnkit.kernels import Array, kernel, random_streams, uniform
+from dqnkit.kernels import Array, lean_kernel, random_streams, uniform
 
 
 class Explorer:
@@ -26,7 +26,7 @@ class Explorer:
     def choose(self, q_values: Array, masks: Array, steps: int, episodes: int) -> Array:
         epsilon = self.epsilon.value(steps, episodes)
         if self.policy is None:
-            return epsilon_greedy(q_values, masks, epsilon, self.stream)
+            return self._epsilon_greedy(q_values, masks, epsilon)
         actions = np.asarray(self.policy(q_values, masks.copy(), epsilon, self.rng))
         is_index = actions.shape == (len(masks),) and actions.dtype.kind in "iu"
         if not (
@@ -38,7 +38,12 @@ class Explorer:
         return actions.astype(np.int64)
 
     def choose_at_random(self, masks: Array) -> Array:
-        return epsilon_greedy(np.zeros(masks.shape, np.float32), masks, 1.0, self.stream)
+        return self._epsilon_greedy(np.zeros(masks.shape, np.float32), masks, 1.0)
+
+    def _epsilon_greedy(self, q_values: Array, masks: Array, epsilon: float) -> Array:
+        actions = np.zeros(len(masks), np.int64)
+        _pick(q_values, masks, epsilon, self.stream, actions)
+        return actions
 
     def get_state(self) -> dict[str, Any]:
         own = self.policy.get_state() if hasattr(self.policy, "get_state") else None  # type: ignore[union-attr]
@@ -51,10 +56,9 @@ class Explorer:
             self.policy.set_state(state["policy"])  # type: ignore[union-attr]
 
 
-@kernel
-def epsilon_greedy(q_values: Array, masks: Array, epsilon: float, stream: Array) -> Array:
+@lean_kernel
+def _pick(q_values: Array, masks: Array, epsilon: float, stream: Array, actions: Array) -> None:
     """Only allowed actions are picked, and ties are broken at random."""
-    actions = np.zeros(len(masks), np.int64)
     for row in range(len(masks)):
         explores = uniform(stream, 0) < epsilon
         best, ties = 0.0, 0
@@ -67,4 +71,3 @@ def epsilon_greedy(q_values: Array, masks: Array, epsilon: float, stream: Array)
                     ties += 1
                     if uniform(stream, 0) * ties < 1:
                         actions[row] = action
-    return actions

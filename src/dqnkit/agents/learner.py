@@ -10,7 +10,7 @@ from dqnkit.backends.optimizers import Adam
 from dqnkit.envs.encoding import Encoder, Inputs
 from dqnkit.envs.spaces import Actions
 from dqnkit.errors import DivergenceError
-from dqnkit.kernels import Array, kernel
+from dqnkit.kernels import Array, lean_kernel
 from dqnkit.replay.batch import Batch
 from dqnkit.rules.loss import Loss
 from dqnkit.rules.rule import Rule
@@ -49,6 +49,7 @@ class Learner:
         encoder, actions = Encoder.of(observation_space), Actions.of(action_space)
         self.rule, self.double, self.max_grad_norm = rule, double, max_grad_norm
         self.loss = math.nan  # of the last batch
+        self.gain = 1.0  # lifts the gradient of tiny rewards clear of the optimiser's epsilon
         shape = (actions.count, rule.outputs_per_action)
         is_built_in = network is None or isinstance(network, str)
         design = Design(*shape, is_built_in if dueling is None else dueling, noisy, layer_norm)
@@ -71,7 +72,7 @@ class Learner:
         else:
             online, chooser, target = backend.forward(batch.obs, batch.next_obs, self.double)
             losses, gradient, errors = self.rule(online, chooser, target, batch)
-        loss = _weigh(losses, gradient, batch.weight)
+        loss = _weigh(losses, gradient, batch.weight, self.gain)
         if not math.isfinite(loss):
             raise _diverged(f"the loss is {loss}")
         backend.backward(gradient)
@@ -91,14 +92,15 @@ def _diverged(symptom: str) -> DivergenceError:
     )
 
 
-@kernel
-def _weigh(losses: Array, gradient: Array, weights: Array) -> float:
-    """The weighted mean loss. `gradient` becomes that mean's."""
-    rows = gradient.reshape(len(losses), -1)
+@lean_kernel
+def _weigh(losses: Array, gradient: Array, weights: Array, gain: float) -> float:
+    """The weighted mean loss. `gradient` becomes that mean's, times `gain`."""
     mean = 0.0
     for row in range(len(losses)):
         share = weights[row] / np.float32(len(losses))
         mean += share * losses[row]
-        for index in range(rows.shape[1]):
-            rows[row, index] *= share
+        share *= np.float32(gain)
+        for action in range(gradient.shape[1]):
+            for atom in range(gradient.shape[2]):
+                gradient[row, action, atom] *= share
     return mean

@@ -37,9 +37,9 @@ def load(path: PathLike, **changes: Any) -> Agent:
     Pass the parts that you wrote (`env=`, `network=`, ...), and any settings to change.
     """
     with SavedFile(find(path, CHECKPOINT)) as file:
+        kind, saved = Agent.kinds()[file.tree["kind"]], file.tree["settings"]
         if "method" not in file.tree:
             raise FileError(f"{file.path} holds a policy alone: open it with load_policy")
-        kind, saved = Agent.kinds()[file.tree["kind"]], file.tree["settings"]
         agent = kind(**_with_user_code(file, list(saved), changes))
         try:
             _refuse_changes(agent, file)

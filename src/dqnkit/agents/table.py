@@ -11,7 +11,7 @@ from dqnkit.envs.encoding import Encoder
 from dqnkit.envs.spaces import Actions
 from dqnkit.envs.tick import CUT, ENDED, STEPPED, TERMINAL, Tick
 from dqnkit.errors import FileError, SettingError
-from dqnkit.kernels import Array, derived_seed, kernel
+from dqnkit.kernels import Array, derived_seed, kernel, lean_kernel
 from dqnkit.rules.rule import NO_ACTION, best_action
 
 MAX_VALUES = 250_000_000  # a gigabyte
@@ -140,7 +140,7 @@ def _cells(values: Array, axes: Array) -> Array:
     return cells
 
 
-@kernel
+@lean_kernel
 def _update(
     table: Array, cells: Array, actions: Array, rewards: Array, events: Array, rate: float, gamma: float,
     next_cells: Array, next_masks: Array, last_cells: Array, last_masks: Array,
@@ -151,9 +151,17 @@ def _update(
             continue
         wanted = rewards[lane]
         if not event & TERMINAL:
-            after = table[last_cells[lane] if event & ENDED else next_cells[lane]]
-            best = best_action(after, last_masks[lane] if event & ENDED else next_masks[lane])
-            wanted += gamma * after[best] if best != NO_ACTION else 0.0
+            if event & ENDED:
+                after, best = (
+                    last_cells[lane],
+                    best_action(table, last_cells[lane], last_masks, lane),
+                )
+            else:
+                after, best = (
+                    next_cells[lane],
+                    best_action(table, next_cells[lane], next_masks, lane),
+                )
+            wanted += gamma * table[after, best] if best != NO_ACTION else 0.0
         error = wanted - table[cells[lane], actions[lane]]
         table[cells[lane], actions[lane]] += rate * error
         count, squares = count + 1, squares + error**2

@@ -59,6 +59,9 @@ class AutogradBackend(Backend):
         if device.type == "cuda" and self._is_ours:
             self._run_online, self._run_target = cuda.Graphed(network), cuda.Graphed(self.target)
         self.draw_noise()
+        # Once a block this large has been freed, glibc stops returning each update's scratch
+        # memory to the system, whose page faults can cost a third of a CNN's update.
+        np.empty(31 * 2**20, np.uint8)
 
     def __str__(self) -> str:
         return f"{super().__str__()} ({self.device}, {'bfloat16' if self.bfloat16 else 'float32'})"

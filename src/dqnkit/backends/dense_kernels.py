@@ -139,9 +139,9 @@ def backward(
     )
     for index in range(len(layers) - 1, -1, -1):
         for job in prange(2):
-            if job == 0:
+            if job == 1:
                 _to_parameters(layers[index], batch, work, deltas, gradient)
-            elif index > 0:
+            elif index > 0:  # on the thread whose cache holds the weights
                 _to_inputs(layers[index], layers[index - 1], batch, weights, work, deltas, gradient)
 
 

@@ -11,7 +11,7 @@ from gymnasium import Space, spaces
 from dqnkit.envs.preprocess import Difference, Preprocess, Stack, frame_steps
 from dqnkit.envs.spaces import space_to_data
 from dqnkit.errors import EnvError
-from dqnkit.kernels import Array, kernel
+from dqnkit.kernels import Array, kernel, lean_kernel
 from dqnkit.parts import build_steps
 
 Inputs: TypeAlias = Array | dict[str, Array]
@@ -256,7 +256,7 @@ def _pixel_scale(leaf: Leaf) -> float:
     return 1 / peak if 1 < peak <= 65_535 else 1.0
 
 
-@kernel
+@lean_kernel
 def _first_outside(values: Array, start: int, stop: int, limits: Array) -> int:
     for row in range(start, stop):
         for column in range(values.shape[1]):

@@ -62,7 +62,9 @@ class Lane:
         tick, row, terms = self.tick, self.row, self.terms
         action = tick.actions.one(index)
         obs, score, terminated, truncated, info = self.env.step(action)
-        reward = score = _finite(score, "the reward")
+        if type(score) is not float or not abs(score) < MAX_REWARD:
+            score = _finite(score, "the reward")
+        reward = score
         if self.shaper:
             reward = self.shaper(
                 score, action=action, next_obs=obs, terminated=terminated, truncated=truncated, info=info

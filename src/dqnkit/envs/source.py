@@ -82,6 +82,8 @@ class EnvSource:
 
 
 def _make_registered(name: str, kwargs: dict[str, Any]) -> gym.Env[Any, Any]:
+    if "id" in kwargs:  # it would replace the id, which a saved file may not do unseen
+        raise SettingError("the env's kwargs cannot hold an id")
     if name not in gym.registry:
         atari.register()
     try:

@@ -5,27 +5,27 @@ from typing import Any
 import numpy as np
 
 from dqnkit.envs.tick import STARTED
-from dqnkit.kernels import Array, kernel
+from dqnkit.kernels import Array, copy_bytes, kernel, lean_kernel
 
 
 @kernel
-def copy_row(source: Array, destination: Array) -> None:
-    for index in range(len(source)):
-        destination[index] = source[index]
+def copy_row(source: Array, row: int, destination: Array, to: int) -> None:
+    width = source.shape[1]
+    copy_bytes(source, row * width, destination, to * width, width)
 
 
 @kernel
-def copy_stack(frames: Array, lanes: int, row: int, age: int, stack: Array) -> None:
-    """Fill `stack` with the frames that end at `row`, oldest first.
+def copy_stack(frames: Array, lanes: int, row: int, age: int, stacks: Array, to: int) -> None:
+    """Fill `stacks[to]` with the frames that end at `row`, oldest first.
 
     `frames` is a ring in which `lanes` envs take turns. `age` counts the episode's earlier
     frames; where there are too few, its first frame is repeated.
     """
     width = frames.shape[1]
-    depth = len(stack) // width
-    for slot in range(depth):
-        source = row - lanes * min(depth - 1 - slot, age)  # a negative index wraps, as it should
-        copy_row(frames[source], stack[slot * width : (slot + 1) * width])
+    for end in range(stacks.shape[1], 0, -width):
+        copy_bytes(frames, row * width, stacks, to * stacks.shape[1] + end - width, width)
+        if age > 0:
+            row, age = row - lanes + (len(frames) if row < lanes else 0), age - 1
 
 
 class History:
@@ -48,7 +48,7 @@ class History:
             array[...] = state[name]
 
 
-@kernel
+@lean_kernel
 def _push(new: Array, events: Array, frames: Array, pushed: Array, stacks: Array) -> None:
     lanes = len(new)
     for lane in range(lanes):
@@ -56,6 +56,6 @@ def _push(new: Array, events: Array, frames: Array, pushed: Array, stacks: Array
             continue
         age = 0 if events[lane] & STARTED else pushed[lane]
         row = (age * lanes + lane) % len(frames)
-        copy_row(new[lane], frames[row])
-        copy_stack(frames, lanes, row, age, stacks[lane])
+        copy_row(new, lane, frames, row)
+        copy_stack(frames, lanes, row, age, stacks, lane)
         pushed[lane] = age + 1

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from dqnkit import yaml_io
 from dqnkit.agents import dqn, q_learning  # noqa: F401  # the kinds of agent
 from dqnkit.agents.agent import Agent, PathLike
 from dqnkit.envs.task import STEP_LISTS
 from dqnkit.errors import SettingError, UntrustedCode
-from dqnkit import yaml_io
 from dqnkit.experiments import code
 from dqnkit.experiments.shipped import shipped_configs
 from dqnkit.parts import (

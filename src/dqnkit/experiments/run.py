@@ -12,11 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from dqnkit import report
+from dqnkit import report, yaml_io
 from dqnkit.agents.agent import Agent, PathLike
 from dqnkit.agents.loading import load
 from dqnkit.errors import DivergenceError, FileError, SettingError
-from dqnkit import yaml_io
 from dqnkit.experiments.baselines import record_baselines
 from dqnkit.experiments.config import Config
 from dqnkit.kernels import derived_seed

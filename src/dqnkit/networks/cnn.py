@@ -3,12 +3,14 @@
 import itertools
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from dqnkit.envs.encoding import VECTOR
 from dqnkit.errors import SettingError
+from dqnkit.kernels import Array, kernel
 from dqnkit.networks.layers import Design, Head, Rescale
 
 # Convolutions, as (filters, kernel, stride, padding), by the shortest image side that they take.
@@ -91,20 +93,28 @@ class PixelConv(nn.Conv2d):
 
 def _blocks_to_channels(images: Tensor, block: int) -> Tensor:
     """Like `pixel_unshuffle`, but drops the remainder, and lays the result out channels last."""
-    _, channels, height, width = images.shape
+    batch, channels, height, width = images.shape
     rows, columns = height // block, width // block
-    images = images[:, :, : rows * block, : columns * block].contiguous()
-    dtype, word = images.dtype, _WORDS.get(images.element_size() * block)
-    if word and not images.is_floating_point() and not torch.compiler.is_exporting():
-        images = images.view(word)  # move a block's row of pixels as one number
-    blocks = images.view(images.shape[0], channels, rows, block, columns, -1).permute(
-        0, 2, 4, 1, 3, 5
-    )
-    moved = blocks.contiguous().view(images.shape[0], rows, columns, -1)
-    return (moved if moved.dtype == dtype else moved.view(dtype)).permute(0, 3, 1, 2)
+    if images.dtype == torch.uint8 and images.is_cpu and not torch.compiler.is_exporting():
+        cropped = images.contiguous().numpy()[..., : columns * block]
+        words = _gather_blocks(cropped.view(f"u{block}"), block)  # a block's row is one word
+        return torch.from_numpy(words.view(np.uint8)).permute(0, 3, 1, 2)
+    blocks = images[:, :, : rows * block, : columns * block]
+    blocks = blocks.reshape(batch, channels, rows, block, columns, block).permute(0, 2, 4, 1, 3, 5)
+    return blocks.reshape(batch, rows, columns, -1).permute(0, 3, 1, 2)
 
 
-_WORDS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
+@kernel
+def _gather_blocks(words: Array, block: int) -> Array:
+    """The same for raw pixels on the CPU, where torch's strided copy takes ten times as long."""
+    batch, channels, height, columns = words.shape
+    moved = np.empty((batch, height // block, columns, channels * block), words.dtype)
+    for image, row, channel in np.ndindex(batch, height // block, channels):
+        for line in range(block):
+            source = words[image, channel, row * block + line]
+            for column in range(columns):
+                moved[image, row, column, channel * block + line] = source[column]
+    return moved
 
 
 def _torso(channels: int, scale: float, plan: list[tuple[int, int, int, int]]) -> nn.Sequential:

@@ -11,7 +11,7 @@ import numpy as np
 
 from dqnkit.envs.stacking import copy_row, copy_stack
 from dqnkit.envs.tick import CUT, ENDED, STARTED, STEPPED, TERMINAL, Tick
-from dqnkit.kernels import Array, kernel
+from dqnkit.kernels import Array, kernel, lean_kernel
 
 ROW = np.dtype(
     [
@@ -51,12 +51,19 @@ class Ring:
         )  # fmt: skip
 
     def settle(self) -> tuple[Array, Array, int]:
-        """Bring `spans` up to date: the rows that left, those that came, and how many are filled."""
+        """Update `spans`. Gives the rows that left, those that came, and how many are filled."""
         return _settle(self.rows, self.cursors, self.depth, self.n_step)
 
     def gather(self, chosen: Array, gamma: float) -> tuple[Array, ...]:
         """For settled rows: stack, action, return, discount, next stack, mask and next mask."""
-        return _gather(self.frames, self.masks, self.rows, self.lanes, self.depth, gamma, chosen)
+        size, empty = len(chosen), np.empty
+        stack, mask = (size, self.depth * self.frames.shape[1]), (size, self.masks.shape[1])
+        parts = (
+            empty(stack, np.uint8), empty(size, np.int64), empty(size, np.float32),
+            empty(size, np.float32), empty(stack, np.uint8), empty(mask, bool), empty(mask, bool),
+        )  # fmt: skip
+        _gather(self.frames, self.masks, self.rows, self.lanes, gamma, chosen, *parts)
+        return parts
 
     def filled(self) -> int:
         return min(int(self.cursors[:, WRITTEN].max()) * self.lanes, len(self.rows))
@@ -82,7 +89,7 @@ def _row(rows: Array, lanes: int, lane: int, position: int) -> int:
     return (position * lanes + lane) % len(rows)
 
 
-@kernel
+@lean_kernel
 def _add(
     frames: Array, masks: Array, rows: Array, cursors: Array,
     actions: Array, rewards: Array, events: Array,
@@ -90,10 +97,10 @@ def _add(
 ) -> None:  # fmt: skip
     lanes = len(cursors)
 
-    def append(lane: int, frame: Array, mask: Array, age: int) -> None:
+    def append(lane: int, its_frames: Array, its_masks: Array, age: int) -> None:
         row = _row(rows, lanes, lane, cursors[lane, WRITTEN])
-        copy_row(frame, frames[row])
-        copy_row(mask, masks[row])
+        copy_row(its_frames, lane, frames, row)
+        copy_row(its_masks, lane, masks, row)
         rows[row].age, rows[row].events = min(age, 32_000), 0
         cursors[lane, WRITTEN] += 1
 
@@ -103,11 +110,11 @@ def _add(
             left = rows[_row(rows, lanes, lane, cursors[lane, WRITTEN] - 1)]
             left.action, left.reward, left.events = actions[lane], rewards[lane], event
             if event & ENDED:
-                append(lane, last_frames[lane], last_masks[lane], left.age + 1)
+                append(lane, last_frames, last_masks, left.age + 1)
             else:
-                append(lane, new_frames[lane], new_masks[lane], left.age + 1)
+                append(lane, new_frames, new_masks, left.age + 1)
         if event & STARTED:
-            append(lane, new_frames[lane], new_masks[lane], 0)
+            append(lane, new_frames, new_masks, 0)
 
 
 @kernel
@@ -154,20 +161,15 @@ def _settle(rows: Array, cursors: Array, depth: int, n_step: int) -> tuple[Array
     return left[:n_left], came[:n_came], filled
 
 
-@kernel
+@lean_kernel
 def _gather(
-    frames: Array, masks: Array, rows: Array, lanes: int, depth: int, gamma: float, chosen: Array
-) -> tuple[Array, ...]:
-    size = len(chosen)
-    stacks = np.empty((size, depth * frames.shape[1]), np.uint8)
-    next_stacks = np.empty_like(stacks)
-    mask = np.empty((size, masks.shape[1]), np.bool_)
-    next_mask = np.empty_like(mask)
-    actions = np.empty(size, np.int64)
-    returns, discounts = np.empty(size, np.float32), np.empty(size, np.float32)
+    frames: Array, masks: Array, rows: Array, lanes: int, gamma: float, chosen: Array,
+    stacks: Array, actions: Array, returns: Array, discounts: Array, next_stacks: Array,
+    mask: Array, next_mask: Array,
+) -> None:  # fmt: skip
     for index, first in enumerate(chosen):  # a loop of its own, so that cache misses overlap
         actions[index] = rows[first].action
-        copy_row(masks[first], mask[index])
+        copy_row(masks, first, mask, index)
     for index, first in enumerate(chosen):
         row, total, discount = first, 0.0, 1.0
         for _ in range(rows[first].span):
@@ -175,7 +177,6 @@ def _gather(
             discount *= 0.0 if rows[row].events & TERMINAL else gamma
             row += lanes if row + lanes < len(rows) else lanes - len(rows)
         returns[index], discounts[index] = total, discount
-        copy_stack(frames, lanes, first, rows[first].age, stacks[index])
-        copy_stack(frames, lanes, row, rows[row].age, next_stacks[index])
-        copy_row(masks[row], next_mask[index])
-    return stacks, actions, returns, discounts, next_stacks, mask, next_mask
+        copy_stack(frames, lanes, first, rows[first].age, stacks, index)
+        copy_stack(frames, lanes, row, rows[row].age, next_stacks, index)
+        copy_row(masks, row, next_mask, index)

@@ -8,8 +8,6 @@ Network outputs have the shape (batch, actions, atoms), and go by three names:
   the online network's in double DQN (van Hasselt et al., 2016).
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from dqnkit.kernels import Array, kernel
@@ -17,12 +15,6 @@ from dqnkit.parts import Part
 from dqnkit.replay.batch import Batch
 
 NO_ACTION = -1
-
-
-class Verdict(NamedTuple):
-    losses: Array
-    gradient: Array  # of each transition's loss, with respect to `online`
-    errors: Array  # what prioritised replay goes by
 
 
 class Rule(Part):
@@ -35,23 +27,28 @@ class Rule(Part):
     def q_values(self, outputs: Array) -> Array:
         return outputs[:, :, 0]
 
-    def __call__(self, online: Array, chooser: Array, target: Array, batch: Batch) -> Verdict:
+    def __call__(
+        self, online: Array, chooser: Array, target: Array, batch: Batch
+    ) -> tuple[Array, ...]:
+        """Each transition's loss, its gradient with respect to `online`, and its error."""
         next_action = best_actions(self.q_values(chooser), batch.next_mask)
-        return Verdict(*self.compare(online, target, next_action, batch))
+        return self.compare(online, target, next_action, batch)
 
     def compare(
         self, online: Array, target: Array, next_action: Array, batch: Batch
     ) -> tuple[Array, ...]:
-        """The fields of a `Verdict`. Where `next_action` is `NO_ACTION`, nothing follows."""
+        """The same, once the next action is picked. After `NO_ACTION` nothing follows."""
         raise NotImplementedError
 
 
 @kernel
-def best_action(q_values: Array, mask: Array) -> int:
-    """The first allowed action with the highest value, or `NO_ACTION`."""
+def best_action(q_values: Array, row: int, masks: Array, lane: int) -> int:
+    """The first action that `masks[lane]` allows with the highest value in `row`, or `NO_ACTION`."""
     best = NO_ACTION
-    for action in range(len(mask)):
-        if mask[action] and (best == NO_ACTION or q_values[action] > q_values[best]):
+    for action in range(masks.shape[1]):
+        if masks[lane, action] and (
+            best == NO_ACTION or q_values[row, action] > q_values[row, best]
+        ):
             best = action
     return best
 
@@ -60,5 +57,5 @@ def best_action(q_values: Array, mask: Array) -> int:
 def best_actions(q_values: Array, masks: Array) -> Array:
     actions = np.empty(len(masks), np.int64)
     for row in range(len(masks)):
-        actions[row] = best_action(q_values[row], masks[row])
+        actions[row] = best_action(q_values, row, masks, row)
     return actions

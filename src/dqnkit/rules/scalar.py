@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 from dqnkit.errors import SettingError
-from dqnkit.kernels import Array, kernel
+from dqnkit.kernels import Array, kernel, lean_kernel
 from dqnkit.parts import Positive
 from dqnkit.replay.batch import Batch
 from dqnkit.rules.rule import NO_ACTION, Rule
@@ -34,15 +34,13 @@ class Scalar(Rule):
     def compare(
         self, online: Array, target: Array, next_action: Array, batch: Batch
     ) -> tuple[Array, ...]:
-        return _compare(
-            online,
-            target,
-            next_action,
-            batch.action,
-            batch.reward,
-            batch.discount,
-            self.delta or 0.0,
-        )
+        losses, errors = np.empty(len(online), np.float32), np.empty(len(online), np.float32)
+        gradient = np.zeros(online.shape, np.float32)
+        _compare(
+            online, target, next_action, batch.action, batch.reward, batch.discount,
+            self.delta or 0.0, losses, gradient, errors,
+        )  # fmt: skip
+        return losses, gradient, errors
 
 
 @kernel
@@ -52,18 +50,11 @@ def huber(error: Any, delta: Any) -> tuple[Any, Any]:
     return slope * (error - slope * np.float32(0.5)), slope
 
 
-@kernel
+@lean_kernel
 def _compare(
-    online: Array,
-    target: Array,
-    next_action: Array,
-    action: Array,
-    reward: Array,
-    discount: Array,
-    delta: float,
-) -> tuple[Array, ...]:
-    losses, errors = np.empty_like(reward), np.empty_like(reward)
-    gradient = np.zeros_like(online)
+    online: Array, target: Array, next_action: Array, action: Array, reward: Array, discount: Array,
+    delta: float, losses: Array, gradient: Array, errors: Array,
+) -> None:  # fmt: skip
     for row in range(len(online)):
         wanted = reward[row]
         if discount[row] > 0 and next_action[row] != NO_ACTION:
@@ -71,4 +62,3 @@ def _compare(
         error = online[row, action[row], 0] - wanted
         loss, slope = huber(error, delta) if delta else (error**2, 2 * error)
         losses[row], gradient[row, action[row], 0], errors[row] = loss, slope, abs(error)
-    return losses, gradient, errors

@@ -1,0 +1,196 @@
+"""The same training work, set up in each library. Each function gives `learn(steps)`."""
+
+import copy
+import random
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+Learn = Callable[[int], object]
+EPSILON, GAMMA, CLIP = 0.05, 0.99, 10.0
+
+
+@dataclass(frozen=True)
+class Work:
+    """Plain one-step DQN with the Huber loss, Adam and clipping, unless it says otherwise."""
+
+    peers: tuple[str, ...] = ("sb3",)
+    env: str = "CartPole-v1"
+    hidden: tuple[int, ...] = (64, 64)
+    network: str = "mlp"  # or nature; or tanh, which we get as a user's nn.Module
+    batch: int = 64
+    train_every: int = 4
+    gradient_steps: int = 1
+    target_every: int = 1000
+    tau: float = 1.0
+    lr: float = 5e-4
+    capacity: int = 100_000
+    n_envs: int = 1
+    warmup: int = 1000
+    rainbow: bool = False
+    ours: tuple[str, ...] = ("dqnkit",)
+
+
+def dqnkit(work: Work, precision: str = "auto") -> Learn:
+    import dqnkit as dq
+
+    settings: dict[str, Any] = {"double": False, "dueling": False, "n_step": 1, "epsilon": EPSILON}
+    settings |= {"rule": dq.Scalar("huber"), "replay": dq.Uniform(work.capacity)}
+    if work.rainbow:
+        settings = {"double": True, "dueling": True, "n_step": 3, "noisy": True, "epsilon": 0}
+        settings |= {"rule": dq.Categorical(0, 100, 51), "replay": dq.Prioritized(work.capacity)}
+    if work.network == "tanh":
+        settings["network"] = lambda shape, outputs: _mlp(shape[0], work.hidden, outputs, "Tanh")
+    elif work.network == "mlp":
+        settings["hidden"] = work.hidden
+    return dq.DQN(
+        work.env, batch_size=work.batch, train_every=work.train_every, lr=work.lr, gamma=GAMMA,
+        gradient_steps=work.gradient_steps, target_every=work.target_every, tau=work.tau,
+        warmup=work.warmup, max_grad_norm=None if work.rainbow else CLIP, n_envs=work.n_envs,
+        layer_norm=False, precision=precision, device="cpu", seed=0, **settings,
+    ).learn  # fmt: skip
+
+
+def dqnkit_float32(work: Work) -> Learn:
+    return dqnkit(work, "float32")
+
+
+def sb3(work: Work) -> Learn:
+    import torch
+    from stable_baselines3 import DQN
+
+    activation = torch.nn.Tanh if work.network == "tanh" else torch.nn.ReLU
+    return _baselines(DQN, work, {"activation_fn": activation}, max_grad_norm=CLIP, device="cpu")
+
+
+def sbx(work: Work) -> Learn:
+    from sbx import DQN  # it has no clipping, and a squared loss
+
+    return _baselines(DQN, work, {})
+
+
+def _baselines(algorithm: Any, work: Work, policy: dict[str, Any], **extra: Any) -> Learn:
+    from stable_baselines3.common.env_util import make_atari_env, make_vec_env
+    from stable_baselines3.common.vec_env import VecFrameStack
+
+    if work.network == "nature":
+        import ale_py  # noqa: F401
+
+        name, env = "CnnPolicy", VecFrameStack(make_atari_env(work.env, work.n_envs), 4)
+    else:
+        name, env = "MlpPolicy", make_vec_env(lambda: _make(work.env), work.n_envs)
+        policy = policy | {"net_arch": list(work.hidden)}
+    model = algorithm(
+        name, env, learning_rate=work.lr, buffer_size=work.capacity, learning_starts=work.warmup,
+        batch_size=work.batch, tau=work.tau, gamma=GAMMA, gradient_steps=work.gradient_steps,
+        train_freq=work.train_every // work.n_envs, target_update_interval=work.target_every,
+        exploration_initial_eps=EPSILON, exploration_final_eps=EPSILON, policy_kwargs=policy,
+        seed=0, **extra,
+    )  # fmt: skip
+    return lambda steps: model.learn(steps, reset_num_timesteps=False)
+
+
+def hand_loop(work: Work) -> Learn:
+    """What a careful person writes in plain torch."""
+    import torch
+
+    env = _make(work.env)
+    size, actions = env.observation_space.shape[0], env.action_space.n
+    online = _mlp(size, work.hidden, actions, "ReLU")
+    target = copy.deepcopy(online)
+    optimizer = torch.optim.Adam(online.parameters(), work.lr, fused=True)
+    before, after = np.zeros((2, work.capacity, size), np.float32)
+    reward, discount = np.zeros((2, work.capacity), np.float32)
+    taken = np.zeros((work.capacity, 1), np.int64)
+    rng, (obs, _), step = np.random.default_rng(0), env.reset(seed=0), 0
+
+    def update() -> None:
+        rows = rng.integers(min(step, work.capacity), size=work.batch)
+        s, a, r, d, n = (
+            torch.from_numpy(x[rows]) for x in (before, taken, reward, discount, after)
+        )
+        with torch.no_grad():
+            wanted = r + d * target(n).amax(1)
+        loss = torch.nn.functional.huber_loss(online(s).gather(1, a).squeeze(1), wanted)
+        optimizer.zero_grad()
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(online.parameters(), CLIP, foreach=True)
+        optimizer.step()
+
+    def learn(steps: int) -> None:
+        nonlocal obs, step
+        for _ in range(steps):
+            if step < work.warmup or random.random() < EPSILON:
+                action = random.randrange(actions)
+            else:
+                with torch.inference_mode():
+                    action = int(online(torch.from_numpy(obs)).argmax())
+            row = step % work.capacity
+            before[row], taken[row] = obs, action
+            obs, reward[row], terminated, truncated, _ = env.step(action)
+            after[row], discount[row] = obs, GAMMA * (not terminated)
+            if terminated or truncated:
+                obs, _ = env.reset()
+            step += 1
+            if step > work.warmup and step % work.train_every == 0:
+                for _ in range(work.gradient_steps):
+                    update()
+            if step % work.target_every == 0:
+                target.load_state_dict(online.state_dict())
+
+    return learn
+
+
+def tianshou(work: Work) -> Learn:
+    """Rainbow, driven without Tianshou's trainer and its logging."""
+    from tianshou.algorithm import RainbowDQN
+    from tianshou.algorithm.modelfree.c51 import C51Policy
+    from tianshou.algorithm.optim import AdamOptimizerFactory
+    from tianshou.data import Collector, PrioritizedVectorReplayBuffer
+    from tianshou.env import DummyVectorEnv
+    from tianshou.utils.net.common import Net
+    from tianshou.utils.net.discrete import NoisyLinear
+    from tianshou.utils.torch_utils import policy_within_training_step
+
+    env = _make(work.env)
+    noisy = {"linear_layer": NoisyLinear}
+    network = Net(
+        state_shape=env.observation_space.shape, action_shape=env.action_space.n, softmax=True,
+        hidden_sizes=work.hidden, num_atoms=51, dueling_param=(noisy, noisy), **noisy,
+    )  # fmt: skip
+    policy = C51Policy(network, env.action_space, num_atoms=51, v_min=0, v_max=100)
+    algorithm = RainbowDQN(
+        policy=policy, optim=AdamOptimizerFactory(lr=work.lr), gamma=GAMMA,
+        n_step_return_horizon=3, target_update_freq=work.target_every // work.train_every,
+    )  # fmt: skip
+    buffer = PrioritizedVectorReplayBuffer(work.capacity, 1, alpha=0.6, beta=0.4)
+    collector = Collector(algorithm, DummyVectorEnv([lambda: env]), buffer, exploration_noise=True)
+    collector.reset()
+    collector.collect(n_step=work.warmup, random=True)
+
+    def learn(steps: int) -> None:
+        with policy_within_training_step(policy):
+            for _ in range(steps // work.train_every):
+                collector.collect(n_step=work.train_every)
+                algorithm.update(buffer, work.batch)
+
+    return learn
+
+
+def _make(name: str) -> Any:
+    import dqnkit  # noqa: F401  # registers the games
+
+    return gym.make(name)
+
+
+def _mlp(inputs: int, hidden: tuple[int, ...], outputs: int, activation: str) -> Any:
+    from torch import nn
+
+    layers = nn.Sequential()
+    for width in hidden:
+        layers.extend([nn.Linear(inputs, width), getattr(nn, activation)()])
+        inputs = width
+    return layers.append(nn.Linear(inputs, outputs))
