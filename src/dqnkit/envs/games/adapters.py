@@ -87,6 +87,9 @@ class GameEnv(Env[Array, Any]):
             return film
         return self._boards.draw(0) if self.render_mode else None
 
+    def get_action_meanings(self) -> list[str]:
+        return list(self._boards.action_names)
+
     def get_state(self) -> dict[str, Any]:
         return {"boards": self._boards.get_state(), "started": self._started}
 
