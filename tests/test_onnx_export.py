@@ -18,6 +18,7 @@ from dqnkit.agents.onnx_graph import PolicyGraph
 from dqnkit.cli import app
 from dqnkit.errors import SettingError
 
+BACKGROUND = {"background": [200, 1.5]}
 # It prints each episode's actions, and what it had to import.
 PLAYER = """
 import json, sys
@@ -72,7 +73,7 @@ def session_of(path):
         (spaces.Box(-1, 1, (3,)), {"preprocess": [{"stack": 2}, "difference"]}),
         (spaces.Tuple([spaces.MultiDiscrete([2, 3]), spaces.MultiBinary(2)]), {}),
         (spaces.Dict(z=pixels(3, 20, 24), a=spaces.Discrete(3)), {"preprocess": [{"stack": 2}]}),
-        (pixels(20, 24), {"preprocess": ["invert", "difference"]}),
+        (pixels(20, 24), {"preprocess": [BACKGROUND, "difference"]}),
         (pixels(4, 4, 4), {"preprocess": ["channels_first"]}),
         (pixels(20, 24, 3), {"preprocess": ["grey", "flatten"]}),
         (pixels(20, 24, 3), {"preprocess": [{"resize": [10, 12]}]}),
@@ -93,7 +94,7 @@ def test_a_users_step_stays_outside_the_graph():
     def halve(image):
         return image[::2]
 
-    steps = [{"skip": 2}, "grey", halve, "invert"]
+    steps = [{"skip": 2}, "grey", halve, BACKGROUND]
     agent = dq.DQN(lambda: Noise(pixels(40, 24, 3)), preprocess=steps, replay=dq.Uniform(100))
     graph = PolicyGraph(agent.policy)
     assert graph.before == [{"kind": "skip", "frames": 2}, {"kind": "grey"}, {"user_code": "halve"}]
@@ -122,7 +123,7 @@ def test_an_mlp_plays_with_neither_dqnkit_nor_torch(tmp_path):
 
 def test_a_cnn_takes_raw_frames(tmp_path):
     pytest.importorskip("onnxruntime")
-    steps = ["grey", {"crop": [2, 58, 0, 50]}, {"resize": [26, 26]}, "invert", {"stack": 3}]
+    steps = ["grey", {"crop": [2, 58, 0, 50]}, {"resize": [26, 26]}, BACKGROUND, {"stack": 3}]
     agent = dq.DQN(
         lambda: Noise(pixels(60, 50, 3), spaces.MultiDiscrete([2, 3])),
         preprocess=steps, rule=dq.Categorical(-500, 500, 5), replay=dq.Uniform(100), seed=0,
@@ -132,7 +133,8 @@ def test_a_cnn_takes_raw_frames(tmp_path):
     session = session_of(tmp_path / "policy.onnx")
     (obs,), q_values, actions = history(policy, 5)
     outputs = session.run(None, {"obs": obs})
-    assert outputs[0] == pytest.approx(q_values, abs=1e-3) and np.ptp(q_values, axis=0).min() > 0.01
+    # Resizing may round a tie the other way, which moves a pixel by one level.
+    assert abs(outputs[0] - q_values).max() < np.ptp(q_values, axis=0).min() / 10
     assert outputs[1].tolist() == actions.tolist()
     facts = {k: json.loads(v) for k, v in session.get_modelmeta().custom_metadata_map.items()}
     assert (facts["frames"], facts["before"], facts["actions"][4]) == (3, [], [1, 1])

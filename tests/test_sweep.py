@@ -2,6 +2,7 @@
 
 import csv
 import json
+import socket
 import subprocess
 import sys
 import threading
@@ -9,10 +10,11 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
-import cloudpickle
 import filelock
+import gymnasium as gym
 import pytest
-from sweep_world import config, episodes
+from gymnasium.envs.registration import EnvSpec
+from sweep_world import World, config, episodes
 
 import dqnkit as dq
 from dqnkit.errors import FileError, SettingError
@@ -121,8 +123,10 @@ def test_a_search_prunes_resumes_and_closes_in(tmp_path, in_process):
     assert pruned and all(row["steps"] == 40 for row in pruned)  # the first after a quarter
 
 
-def test_a_worker_that_dies_is_replaced(tmp_path, alone):
-    result = dq.sweep(config(fault="die", folder=str(tmp_path)), seeds=[1], out=tmp_path / "out")
+def test_a_worker_that_dies_is_replaced(tmp_path, alone, monkeypatch):
+    monkeypatch.setitem(gym.registry, "World-v0", EnvSpec("World-v0", World))  # only known here
+    dying = config(fault="die", folder=str(tmp_path))
+    result = dq.sweep(dying, {"env.id": "World-v0"}, seeds=[1], out=tmp_path / "out")
     assert (tmp_path / "struck").exists() and result.rows[0]["state"] == "done"
     assert episodes(tmp_path / "out/trial-000/seed-1") == alone
 
@@ -145,7 +149,7 @@ def test_a_killed_sweep_resumes(tmp_path, in_process, alone):
 def test_a_runs_memory_counts_its_replay():
     worker = runner.Runner(1)
     pixels = {"env": {"id": "ALE/Pong-v5"}, "agent": {"replay": {"capacity": 1_000_000}}}
-    worker.accept(cloudpickle.dumps(Config.read(pixels)), Path(), {})
+    worker.accept(runner.pickled(Config.read(pixels)), Path(), {})
     assert worker.memory() - runner.PROCESS_BYTES == pytest.approx(84 * 84 * 1e6, rel=0.01)
 
 
@@ -168,6 +172,13 @@ def test_only_as_many_runs_as_fit_in_memory_go_at_once(monkeypatch):
         assert entered.wait(60)
     with pool.lease(11) as call:  # too large for the machine, but left to say so itself
         assert call() is None
+
+
+def test_a_wrong_ray_address_is_refused(tmp_path):
+    pytest.importorskip("ray")
+    with socket.socket() as deaf, pytest.raises(SettingError, match="no Ray cluster answers"):
+        deaf.bind(("127.0.0.1", 0))
+        dq.sweep(config(), out=tmp_path, ray=f"127.0.0.1:{deaf.getsockname()[1]}")
 
 
 def test_on_ray_code_and_results_travel_and_a_lost_worker_is_replaced(tmp_path, alone):

@@ -19,6 +19,7 @@ from dqnkit.networks.cnn import CNN
 from dqnkit.parts import describe
 from dqnkit.rules.categorical import Categorical
 
+_LAYOUTS = (preprocess.ChannelsFirst, preprocess.ChannelsLast, preprocess.Flatten)
 _LUMA = (9798, 19235, 3735)  # OpenCV's weights for 8-bit images, in 32,768ths
 
 
@@ -128,8 +129,8 @@ def _apply(step: ImageStep, images: Tensor, is_bytes: bool) -> Tensor:
     match step:
         case preprocess.Crop():
             return images[:, step.top : step.bottom, step.left : step.right]
-        case preprocess.Invert():
-            return 255 - images
+        case preprocess.Background():
+            return ((images - step.level).abs() * step.gain).round().clamp(max=255)
         case preprocess.Grey():
             if images.shape[3] == 1:
                 return images
@@ -137,7 +138,8 @@ def _apply(step: ImageStep, images: Tensor, is_bytes: bool) -> Tensor:
             return (grey + 0.5).floor() if is_bytes else grey
         case preprocess.Resize():
             return _resized(images, step.height, step.width, is_bytes)
-    shape = step.apply(np.zeros(images.shape[1:])).shape  # the rest only move axes
+    assert isinstance(step, _LAYOUTS), step
+    shape = step.apply(np.zeros(images.shape[1:])).shape
     stays = shape == images.shape[1:] and type(step) is not preprocess.ChannelsFirst
     if isinstance(step, preprocess.ChannelsFirst) and images.ndim == 4 and not stays:
         return images.permute(0, 2, 3, 1)

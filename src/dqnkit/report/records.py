@@ -10,8 +10,8 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
+from dqnkit import yaml_io
 from dqnkit.errors import FileError
-from dqnkit.experiments import yaml_io
 from dqnkit.kernels import Array
 from dqnkit.training.run_folder import BASELINES, CONFIG, TABLES
 from dqnkit.training.scoreboard import WINDOW

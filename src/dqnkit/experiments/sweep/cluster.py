@@ -2,17 +2,20 @@
 
 import logging
 import os
+import socket
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 from unittest.mock import patch
+from urllib.parse import urlsplit
 
 from dqnkit.errors import SettingError, require
 from dqnkit.experiments.sweep.runner import Runner
 from dqnkit.experiments.sweep.workers import Call, Lost, Stopped
 
 POLL_SECONDS = 0.5
+CONNECT_SECONDS = 10
 
 
 @contextmanager
@@ -80,11 +83,14 @@ class RayWorkers:
                 ray.kill(actor)
 
     def _join(self, address: str | None) -> None:
-        if address in (None, "local"):
+        if address is None or address == "local":
             with loopback_only():
                 self._ray.init("local", include_dashboard=False, logging_level=logging.ERROR)
             return
         try:
+            place = urlsplit(address if "//" in address else f"//{address}")
+            if place.hostname and place.port:  # Ray itself would keep trying for many minutes
+                socket.create_connection((place.hostname, place.port), CONNECT_SECONDS).close()
             self._ray.init(address, logging_level=logging.ERROR)
         except (OSError, ValueError) as error:
             raise SettingError(f"no Ray cluster answers at {address}: {error}") from error

@@ -7,8 +7,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
-
 from dqnkit.experiments.config import Config
 from dqnkit.experiments.sweep import runner
 from dqnkit.experiments.sweep.runner import Status
@@ -81,7 +79,7 @@ class Job:
         code = {} if shared else runner.code_files(self.config)
         with self.workers.lease(memory) as self._worker:
             folder = self.folder.absolute() if shared else None
-            self._call("accept", cloudpickle.dumps(self.config), folder, code)
+            self._call("accept", runner.pickled(self.config), folder, code)
             yield
 
     def _follow(self) -> bool:

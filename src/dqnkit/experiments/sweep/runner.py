@@ -12,6 +12,9 @@ from collections.abc import Generator
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
+import cloudpickle
+import gymnasium as gym
+
 from dqnkit.agents.table import make_axes
 from dqnkit.envs.task import Task
 from dqnkit.errors import DqnkitError
@@ -38,6 +41,8 @@ class Status(NamedTuple):
 class Runner:
     """Trains one config at a time, a stretch for each call."""
 
+    config: Config
+
     def __init__(self, threads: int) -> None:
         self.threads = threads
         self._scratch: tempfile.TemporaryDirectory[str] | None = None
@@ -53,12 +58,13 @@ class Runner:
             return f"{type(error).__name__}: {error}\n\n{traceback.format_exc()}", None
 
     def accept(self, config: bytes, folder: Path | None, code: dict[str, dict[str, bytes]]) -> None:
-        """Take a pickled config. With no `folder` to share, the run gets a scratch one.
+        """Take a `pickled` config. With no `folder` to share, the run gets a scratch one.
 
         `code` holds, for each code file that the config names, the files that lie beside it.
         """
         self.close()
-        self.config: Config = pickle.loads(config)
+        self.config, registered = pickle.loads(config)
+        gym.registry.update(registered)
         self._runnable = self.config
         if folder is None:
             self._scratch = tempfile.TemporaryDirectory(prefix="dqnkit-run-")
@@ -128,6 +134,13 @@ class Runner:
         (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
         with (self.folder / name).open("ab") as file:
             file.write(chunk)
+
+
+def pickled(config: Config) -> bytes:
+    """With its env's registration, which the user's script may have made. ALE makes its own."""
+    spec = gym.registry.get(env) if isinstance(env := config.settings["env"], str) else None
+    registered = {env: spec} if spec and "ale_py" not in str(spec.entry_point) else {}
+    return cloudpickle.dumps((config, registered))
 
 
 def run_files(folder: Path) -> list[str]:

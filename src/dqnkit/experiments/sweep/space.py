@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from dqnkit import yaml_io
 from dqnkit.errors import SettingError
-from dqnkit.experiments import yaml_io
 
 Point: TypeAlias = dict[str, float]  # for each key, a number in its range or a choice's index
 MAX_RUNS = 100_000
