@@ -4,7 +4,7 @@ env:
   id: ALE/Pong-v5
   kwargs: {obs_type: grayscale, repeat_action_probability: 0.0}
   wrappers: [{noop_start: 30}]
-  preprocess: [{crop: [34, 194, 0, 160]}, {resize: [40, 40]}, {stack: 3}]
+  preprocess: [{crop: [34, 194, 0, 160]}, {resize: [40, 40]}, {background: [87, 4]}, {stack: 3}]
 agent:
   network: small
   double: true

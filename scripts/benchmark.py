@@ -18,7 +18,10 @@ from contenders import Work
 ALL_PEERS = ("sb3", "sbx", "hand_loop")
 WORKS = {
     "small": Work(ALL_PEERS),
-    "wide": Work(("sb3", "sbx"), hidden=(256, 256), train_every=256, gradient_steps=128, target_every=10, lr=2.3e-3),
+    "wide": Work(
+        ("sb3", "sbx"), hidden=(256, 256), train_every=256, gradient_steps=128, target_every=10,
+        lr=2.3e-3,
+    ),
     "banana": Work(env="dqnkit/Banana-v0", target_every=4, tau=0.003),
     "rainbow": Work(("tianshou",), rainbow=True),
     "nature": Work(

@@ -3,6 +3,7 @@
 import gymnasium as gym
 import numpy as np
 import pytest
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 from toys import Counter, Masked, assert_same, collect, learned_state, stored, transitions
 
@@ -133,11 +134,17 @@ def test_workers_change_nothing():
     assert_same(*states)
 
 
+def test_an_id_that_the_user_registered_works_in_a_worker(monkeypatch):
+    monkeypatch.setitem(gym.registry, "Mine-v0", EnvSpec("Mine-v0", lambda: Counter([7])))
+    with dq.DQN("Mine-v0", workers=1) as agent:
+        assert next(agent.train(9)).mean_return == 7
+
+
 def test_a_workers_traceback_reaches_the_parent():
     class Raises(gym.Wrapper):
         def step(self, action):
             raise RuntimeError("the belt snapped")
 
-    with dq.DQN("CartPole-v1", wrappers=[Raises], workers=1) as agent:
-        with pytest.raises(dq.DqnkitError, match=r"(?s)at step 1.*in step.*the belt snapped"):
-            agent.learn(5)
+    agent = dq.DQN("CartPole-v1", wrappers=[Raises], workers=1)
+    with agent, pytest.raises(dq.DqnkitError, match=r"(?s)at step 1.*in step.*the belt snapped"):
+        agent.learn(5)

@@ -99,9 +99,9 @@ def test_distributional_rules_learn_the_distribution():
 
 
 class Casino(gym.Env):
-    """Forty tables, whose twenty bets are all worth 0. Every true value is 0."""
+    """Twenty noisy bets, all worth 0, for ever. Every true value is 0."""
 
-    observation_space, action_space = spaces.Discrete(41), spaces.Discrete(20)
+    observation_space, action_space = spaces.Discrete(1), spaces.Discrete(20)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -113,7 +113,13 @@ class Casino(gym.Env):
 
 def test_double_dqn_overestimates_much_less():
     def excess(double):
-        settings = FAST | {"gamma": 0.9, "lr": 0.02, "batch_size": 8, "target_every": 200}
+        settings = FAST | {
+            "gamma": 0.9,
+            "lr": 0.05,
+            "batch_size": 8,
+            "target_every": 200,
+            "hidden": [],
+        }
         agents = [
             dq.DQN(Casino, double=double, dueling=False, epsilon=1, **settings | {"seed": seed})
             for seed in range(3)
@@ -134,7 +140,7 @@ def test_the_defaults_learn_cartpole():
     [("FrozenLake-v1", 300, 0.5), ("Blackjack-v1", 3000, -0.12), (Masked, 300, 10)],
 )
 def test_toy_text_and_masks_learn_through_the_same_api(env, episodes, least):
-    assert dq.DQN(env, hidden=[64], seed=0).learn(40_000).evaluate(episodes).mean > least
+    assert dq.DQN(env, hidden=[64], seed=0).learn(25_000).evaluate(episodes).mean > least
 
 
 class MaskedBoard(Masked):

@@ -86,8 +86,8 @@ def test_image_steps():
         grey = encode(pixels(*image.shape), image, preprocess=["grey"])
         assert (grey.shape, grey.dtype, set(grey.flat)) == ((1, 40, 50), np.uint8, {76})
     ramp = np.arange(400).reshape(20, 20).astype(np.uint8)
-    steps = [{"crop": [0, 2, 2, 6]}, {"resize": [1, 2]}, "invert"]
-    assert encode(pixels(20, 20), ramp * 2, preprocess=steps).tolist() == [[[255 - 25, 255 - 29]]]
+    steps = [{"crop": [0, 2, 2, 6]}, {"resize": [1, 2]}, {"background": [30, 2]}]
+    assert encode(pixels(20, 20), ramp * 2, preprocess=steps).tolist() == [[[10, 2]]]
     frames = [np.full((20, 20), value, np.uint8) for value in (200, 10)]
     assert set(encode(pixels(20, 20), *frames, preprocess=["difference"]).flat) == {-190}
 

@@ -50,7 +50,7 @@ def threaded(serial: Function) -> Function:
     return cast(Function, kernel(twin, parallel=True))
 
 
-@intrinsic
+@cast(Any, intrinsic)
 def copy_bytes(_: Any, source: Any, start: Any, destination: Any, at: Any, count: Any) -> Any:
     """In a kernel: `memcpy` between contiguous arrays of bytes, at flat offsets.
 

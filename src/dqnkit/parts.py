@@ -25,6 +25,7 @@ NonNegative = Annotated[float, Field(ge=0)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 
 USER_CODE = "user_code"  # marks, in saved settings, a value that only its author can supply
+_type_hints = functools.cache(get_type_hints)
 _PYDANTIC = ConfigDict(arbitrary_types_allowed=True, allow_inf_nan=False)
 
 
@@ -62,11 +63,10 @@ def check(owner: Callable[..., Any], values: Mapping[str, Any], path: str = "") 
     }
 
 
-@functools.cache
-def parameters(owner: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+def parameters(owner: Any) -> dict[str, inspect.Parameter]:
     """The parameters of a class, with their annotations evaluated."""
     annotated = owner if dataclasses.is_dataclass(owner) else vars(owner)["__init__"]
-    hints = get_type_hints(annotated, include_extras=True)
+    hints = _type_hints(annotated, include_extras=True)
     return {
         name: parameter.replace(annotation=hints[name])
         for name, parameter in inspect.signature(owner).parameters.items()

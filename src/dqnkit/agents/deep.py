@@ -15,7 +15,7 @@ from dqnkit.parts import describe, parameters
 from dqnkit.replay.replay import Replay
 from dqnkit.rules.categorical import Categorical
 
-MAX_FITTED_ROWS = 10_000
+FITTED_ROWS = range(100, 10_000)  # fewer say too little about scales, and more are not needed
 
 
 class DeepValues:
@@ -47,8 +47,8 @@ class DeepMethod(DeepValues):
             settings["epsilon"], settings["exploration"], derived_seed(seed, "explorer")
         )
         self.replay = Replay(
-            encoder, actions, settings["replay"], n_step=settings["n_step"], gamma=settings["gamma"],
-            n_envs=lanes, seed=derived_seed(seed, "replay"),
+            encoder, actions, settings["replay"], n_step=settings["n_step"],
+            gamma=settings["gamma"], n_envs=lanes, seed=derived_seed(seed, "replay"),
         )  # fmt: skip
         super().__init__(encoder, actions, settings)
         self.observe = self.replay.record
@@ -87,7 +87,7 @@ class DeepMethod(DeepValues):
 
     def _update(self, steps: int, episodes: int) -> None:
         replay, learner, lr = self.replay, self.learner, self.lr
-        if self.normalize and not self.updates:
+        if self.normalize and not self.updates and len(replay) >= FITTED_ROWS.start:
             self._fit_scales()
         while self.owed:
             batch = replay.sample(self.batch_size, steps)
@@ -110,7 +110,7 @@ class DeepMethod(DeepValues):
             else 1.0
         )
         if VECTOR in self.encoder.shapes:
-            inputs = self._some_inputs(MAX_FITTED_ROWS)
+            inputs = self._some_inputs(FITTED_ROWS.stop)
             vectors = inputs[VECTOR] if isinstance(inputs, dict) else inputs
         for network in (self.learner.backend.online, self.learner.backend.target):
             fit_scales(network, self.encoder, vectors, value)

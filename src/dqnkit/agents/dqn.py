@@ -54,7 +54,7 @@ class DQN(Agent):
         target_every: Steps between moves of the target network; None has no target network.
         tau: How much of the way the target moves; 1 copies.
         epsilon: The chance of a random action: a number, a schedule, or a function of the step.
-        exploration: `(q_values, masks, epsilon, rng) -> action indices`, in place of epsilon-greedy.
+        exploration: `(q_values, masks, epsilon, rng) -> indices`. Default: epsilon-greedy.
         n_envs: Envs stepped side by side.
         workers: Processes that share the envs, and step them during updates; 0 uses none.
         seed: Fixes all of training. None draws one, which `agent.settings` then holds.

@@ -129,7 +129,8 @@ def _refuse_changes(agent: Agent, file: SavedFile) -> None:
             is_code(name, saved[name]) and is_code(name, now[name])
         ):
             raise SettingError(
-                f"{name} cannot change when training goes on: it is {saved[name]} in {file.path}, not {now[name]}"
+                f"{name} cannot change when training goes on: "
+                f"it is {saved[name]} in {file.path}, not {now[name]}"
             )
     spaces = file.read("spaces")
     for role, space in (

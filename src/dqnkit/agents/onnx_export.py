@@ -13,9 +13,11 @@ import torch
 from dqnkit.agents.onnx_graph import PolicyGraph
 from dqnkit.agents.policy import Policy
 from dqnkit.errors import SettingError, require
+from dqnkit.parts import describe
 from dqnkit.training.files import replacing
 
 OPSET = 18
+SETTINGS = ("env", "env_kwargs", "wrappers", "preprocess")  # that the metadata holds
 OUTPUTS = ("q_values", "action")
 
 
@@ -44,11 +46,7 @@ def export_onnx(policy: Policy, path: Path) -> None:
         raise SettingError("this network's forward takes one batch size only: let it take any")
     for node in model.graph.node:
         del node.metadata_props[:]  # stack traces, with the paths of this machine
-    facts = {
-        "env": policy.settings["env"],
-        "env_kwargs": policy.settings["env_kwargs"],
-        "wrappers": policy.settings["wrappers"],
-        "preprocess": policy.settings["preprocess"],
+    facts = {name: describe(policy.settings[name]) for name in SETTINGS} | {
         "before": graph.before,
         "frames": policy.encoder.depth,
         "actions": graph.actions.tolist(),
@@ -60,7 +58,7 @@ def export_onnx(policy: Policy, path: Path) -> None:
 
 def _squeeze(tensor: Any, dim: int) -> Any:
     """Torch leaves a longer axis alone, but its own translation does not, and fails to load."""
-    from onnxscript import opset18 as op
+    op = require("onnxscript", "onnx").opset18
 
     return op.Squeeze(tensor, [dim]) if tensor.shape[dim] == 1 else op.Identity(tensor)
 

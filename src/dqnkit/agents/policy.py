@@ -23,6 +23,7 @@ class Policy:
     ) -> None:
         self.encoder, self.actions, self.values = encoder, actions, values
         self.settings = settings  # of the agent that it came from
+        self._seen: tuple[str, bytes] | None = None  # the last caller, and its frames
         self._prepare(1)
 
     def act(self, obs: Any, mask: Any = None) -> Any:
@@ -86,4 +87,4 @@ class Policy:
         self._history = History(size, encoder.depth, encoder.frame_bytes)
         self._events = np.full(size, STARTED, np.uint8)
         self._everything = np.ones((size, self.actions.count), bool)
-        self._seen: tuple[str, bytes] | None = None
+        self._seen = None

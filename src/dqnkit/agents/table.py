@@ -54,8 +54,8 @@ class TableValues:
         cells = math.prod(int(count) for count in self.axes[:, 2])
         if cells * actions.count > MAX_VALUES:
             raise SettingError(
-                f"bins: the table would hold {float(min(cells * actions.count, 1e300)):.3g} values, and the "
-                f"limit is {MAX_VALUES:,}: use fewer bins, or DQN"
+                f"bins: the table would hold more than the limit of {MAX_VALUES:,} values: "
+                "use fewer bins, or DQN"
             )
         self.table = np.full((cells, actions.count), settings.get("initial", 0), np.float32)
 
@@ -142,7 +142,8 @@ def _cells(values: Array, axes: Array) -> Array:
 
 @lean_kernel
 def _update(
-    table: Array, cells: Array, actions: Array, rewards: Array, events: Array, rate: float, gamma: float,
+    table: Array, cells: Array, actions: Array, rewards: Array, events: Array,
+    rate: float, gamma: float,
     next_cells: Array, next_masks: Array, last_cells: Array, last_masks: Array,
 ) -> tuple[int, float]:  # fmt: skip
     count, squares = 0, 0.0

@@ -22,6 +22,7 @@ from dqnkit.parts import suggest
 from dqnkit.replay.batch import Batch
 
 FLUSH_EVERY = 128  # updates; too few for a moment to decay from TINY_MOMENT to a denormal
+_NOTHING = nullcontext()
 
 
 class AutogradBackend(Backend):
@@ -40,7 +41,9 @@ class AutogradBackend(Backend):
         bfloat16: bool,
     ) -> None:
         self.device, self.bfloat16, self.shape = device, bfloat16, shape
-        self._is_ours = type(network) in (MLP, CNN)  # no dropout, no batch norm: no modes
+        has_own_modes = any(type(m).train is not nn.Module.train for m in network.modules())
+        is_plain = not has_own_modes and not isinstance(network, torch.jit.ScriptModule)
+        self._plain_modules = [vars(m) for m in network.modules()] if is_plain else None
         self._scales = None if isinstance(network, CNN) else encoder.scales
         self._torch_rng = torch.Generator().manual_seed(seed).get_state()
         self._make_optimizer = _optimizer_factory(optimizer)
@@ -56,7 +59,7 @@ class AutogradBackend(Backend):
         ] * has_target
         self._run_online: Callable[..., Tensor] = network
         self._run_target: Callable[..., Tensor] = self.target
-        if device.type == "cuda" and self._is_ours:
+        if device.type == "cuda" and type(network) in (MLP, CNN):
             self._run_online, self._run_target = cuda.Graphed(network), cuda.Graphed(self.target)
         self.draw_noise()
         # Once a block this large has been freed, glibc stops returning each update's scratch
@@ -73,7 +76,7 @@ class AutogradBackend(Backend):
 
     def predict(self, inputs: Inputs, noisy: bool = False) -> Array:
         self._set_mode(training=False)
-        with torch.inference_mode(), self._noise_lent(noisy):
+        with torch.inference_mode(), self._noise_lent() if noisy and self.noise.size else _NOTHING:
             return self._array(self.online(self._tensors(inputs)))
 
     def forward(self, obs: Inputs, next_obs: Inputs, double: bool) -> tuple[Array, Array, Array]:
@@ -167,17 +170,17 @@ class AutogradBackend(Backend):
                     self.device.type, torch.bfloat16, cache_enabled=self.device.type == "cpu"
                 )
                 if self.bfloat16
-                else nullcontext()
+                else _NOTHING
             )
-            with torch.enable_grad(), precision, self._noise_lent(True):
+            with torch.enable_grad(), precision, self._noise_lent():
                 yield
         finally:
             self._torch_rng = generator.get_state()
             generator.set_state(hosts)
 
     @contextmanager
-    def _noise_lent(self, noisy: bool) -> Iterator[None]:
-        lent = [pair for pairs in self._lent for pair in pairs] if noisy else []
+    def _noise_lent(self) -> Iterator[None]:
+        lent = [pair for pairs in self._lent for pair in pairs]
         for layer, noise in lent:
             layer.noise = noise
         try:
@@ -195,8 +198,12 @@ class AutogradBackend(Backend):
         self._noise.copy_(torch.from_numpy(self.noise))
 
     def _set_mode(self, training: bool) -> None:
-        if not self._is_ours and self.online.training != training:
+        if self.online.training == training:
+            return
+        if self._plain_modules is None:
             self.online.train(training)
+        for attributes in self._plain_modules or ():  # what `train` does, in a tenth of the time
+            attributes["training"] = training
 
     def _send(self, array: Array) -> Tensor:
         tensor = torch.from_numpy(array)
@@ -211,7 +218,7 @@ class AutogradBackend(Backend):
         return tensor
 
     def _array(self, outputs: Tensor) -> Array:
-        array = outputs.detach().float().cpu().numpy()
+        array = (outputs if outputs.dtype == torch.float32 else outputs.float()).numpy(force=True)
         return np.ascontiguousarray(array).reshape(len(array), *self.shape)
 
     def _try_out(self, network: nn.Module, encoder: Encoder) -> None:

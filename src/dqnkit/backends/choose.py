@@ -38,7 +38,8 @@ def choose_backend(
     suits_bfloat16 = isinstance(network, CNN) and not needs_autograd and has_bfloat16(place)
     bfloat16 = precision == "bfloat16" or (precision == "auto" and suits_bfloat16)
     return AutogradBackend(
-        network, optimizer, has_target, seed, encoder=encoder, shape=shape, device=place, bfloat16=bfloat16
+        network, optimizer, has_target, seed,
+        encoder=encoder, shape=shape, device=place, bfloat16=bfloat16
     )  # fmt: skip
 
 

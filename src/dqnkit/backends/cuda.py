@@ -29,7 +29,7 @@ class Graphed:
         tensors = tuple(inputs.values()) if isinstance(inputs, dict) else (inputs,)
         key = (len(tensors[0]), torch.is_grad_enabled())
         if key not in self.graphs:
-            capture = torch.cuda.make_graphed_callables if key[1] else _capture_forward
+            capture: Any = torch.cuda.make_graphed_callables if key[1] else _capture_forward
             examples = tuple(tensor.clone() for tensor in tensors)
             self.graphs[key] = capture(_Positional(self.network, names), examples)
         return self.graphs[key](*tensors)

@@ -60,7 +60,8 @@ class DenseBackend(Backend):
 
     def backward(self, gradient: Array) -> None:
         self.plan.backward(
-            self.weights, self.layers, self.fixed, self._online_work, self.deltas, gradient, self.gradient
+            self.weights, self.layers, self.fixed, self._online_work, self.deltas,
+            gradient, self.gradient,
         )  # fmt: skip
         if self.design.noisy:
             np.multiply(

@@ -25,6 +25,7 @@ LAYER = np.dtype(
 ONLINE, TARGET, CHOOSER = range(3)  # the passes of an update
 NORM_EPS = 1e-5
 ZERO = np.float32(0)
+_signed: Any = np.int64  # prange counts without a sign, which would turn sums into floats
 
 
 @kernel
@@ -120,7 +121,7 @@ def forward(
     batch = len(obs)
     blocks = -(-batch // block)
     for job in prange(passes * blocks):
-        which, start = np.int64(job) // blocks, np.int64(job) % blocks * block
+        which, start = _signed(job) // blocks, _signed(job) % blocks * block
         weights = target if which == TARGET else online
         inputs = obs if which == ONLINE else next_obs
         stop = min(start + block, batch)
@@ -221,7 +222,7 @@ def optimize(
     clip = min(1.0, max_norm / (norm + 1e-6))
     half = len(parameters) // 2
     for job in prange(2):
-        part = slice(np.int64(job) * half, (np.int64(job) + 1) * half)
+        part = slice(_signed(job) * half, (_signed(job) + 1) * half)
         _adam(
             parameters[part], gradient[part], moments[0][part], moments[1][part], np.float32(clip),
             np.float32(rate), np.float32(1 - beta1), np.float32(1 - beta2), np.float32(correction),

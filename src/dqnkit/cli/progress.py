@@ -28,7 +28,7 @@ class _ConsoleHandler(logging.Handler):
 def follow(run: Run) -> None:
     console = Console(markup=False, highlight=False, emoji=False)
     log = logging.getLogger("dqnkit")
-    log.handlers, log.propagate = [_ConsoleHandler(console)], False
+    log.handlers = [_ConsoleHandler(console)]
     log.setLevel(logging.INFO)
 
     columns = (BarColumn(16), TaskProgressColumn(), TextColumn("{task.description}", markup=False))

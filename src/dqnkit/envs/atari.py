@@ -29,8 +29,8 @@ def is_atari(env: Any) -> bool:
 
 def default_preprocess(env: Any, owns_skip: bool) -> list[Preprocess]:
     """The usual pipeline (Mnih et al., 2015). It skips only if nobody else may be skipping."""
-    shape = env.observation_space.shape or ()
-    is_screen = is_image(shape) and shape[1] == SCREEN_WIDTH
+    shape: tuple[int, ...] = env.observation_space.shape or ()
+    is_screen = is_image(shape) and shape[1:2] == (SCREEN_WIDTH,)
     frames = env.unwrapped._frameskip
     steps: list[Preprocess] = []
     if owns_skip and isinstance(frames, int):
@@ -45,27 +45,28 @@ def set_frame_skip(env: Any, frames: int) -> None:
 
 @dataclass
 class NoopStart(Wrapper):
-    """Begin each Atari game with up to `frames` frames of doing nothing."""
+    """Begin each Atari game with `frames` idle frames, or a random number up to that."""
 
     kind = "noop_start"
     frames: Count = 30
+    random: bool = True
 
     def __call__(self, env: gym.Env[Any, Any]) -> gym.Env[Any, Any]:
         if not is_atari(env):
             raise SettingError("wrappers: noop_start is for Atari games")
-        return _NoopStart(env, self.frames)
+        return _NoopStart(env, 0 if self.random else self.frames, self.frames)
 
 
 class _NoopStart(gym.Wrapper[Any, Any, Any, Any]):
-    def __init__(self, env: gym.Env[Any, Any], frames: int) -> None:
+    def __init__(self, env: gym.Env[Any, Any], least: int, most: int) -> None:
         super().__init__(env)
-        self.frames = frames
+        self.bounds = (least, most + 1)
         self.unpaid = 0.0  # what the idle frames earned still counts towards the score
 
     def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
         _, info = self.env.reset(**kwargs)
         game: Any = self.unwrapped
-        self.unpaid = sum(game.ale.act(0) for _ in range(self.np_random.integers(self.frames + 1)))
+        self.unpaid = sum(game.ale.act(0) for _ in range(self.np_random.integers(*self.bounds)))
         return game._get_obs(), info
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:

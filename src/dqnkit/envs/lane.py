@@ -67,7 +67,8 @@ class Lane:
         reward = score
         if self.shaper:
             reward = self.shaper(
-                score, action=action, next_obs=obs, terminated=terminated, truncated=truncated, info=info
+                score, action=action, next_obs=obs, info=info,
+                terminated=terminated, truncated=truncated,
             )  # fmt: skip
             reward = _finite(reward, "the training reward")
 

@@ -3,14 +3,15 @@
 import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from gymnasium import Space, spaces
+from pydantic import Field
 
 from dqnkit.errors import SettingError, opencv
 from dqnkit.kernels import Array
-from dqnkit.parts import Count, Part, Whole
+from dqnkit.parts import Count, Part, Positive, Whole
 
 MIN_GREY_SIDE = 16  # a smaller two-dimensional array is a table of numbers, not a picture
 
@@ -147,15 +148,20 @@ class Resize(ImageStep):
         return np.atleast_3d(cv2.resize(_for_opencv(image), size, interpolation=cv2.INTER_AREA))
 
 
-class Invert(ImageStep):
-    """Swap dark and bright in 8-bit images, so that a white background is near zero."""
+@dataclass
+class Background(ImageStep):
+    """In 8-bit images, each pixel's distance from `level`, times `gain`: the background is 0."""
 
-    kind = "invert"
+    kind = "background"
+    level: Annotated[int, Field(ge=0, le=255)]
+    gain: Positive = 1.0
 
     def apply(self, image: Array) -> Array:
         if image.dtype != np.uint8:
-            raise SettingError(f"preprocess: invert needs uint8 images, not {image.dtype}")
-        return ~image
+            raise SettingError(f"preprocess: background needs uint8 images, not {image.dtype}")
+        return np.atleast_3d(
+            opencv().convertScaleAbs(image, None, self.gain, -self.level * self.gain)
+        )
 
 
 def is_image(shape: tuple[int, ...]) -> bool:
@@ -205,8 +211,8 @@ def _space_after(step: Callable[[Any], Any], space: Space[Any]) -> Space[Any]:
         return space
     result = step(_example(space))
     low, high = (space.low.min(), space.high.max()) if isinstance(space, spaces.Box) else (0, 1)
-    bounds = (np.full(result.shape, bound, result.dtype) for bound in (low, high))
-    return spaces.Box(*bounds, dtype=result.dtype)
+    lows, highs = (np.full(result.shape, bound, result.dtype) for bound in (low, high))
+    return spaces.Box(lows, highs, dtype=result.dtype)
 
 
 def _example(space: Space[Any]) -> Any:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
 
 from dqnkit.envs import atari
@@ -25,6 +26,7 @@ class EnvSource:
     kwargs: dict[str, Any] = field(default_factory=dict)
     wrappers: Sequence[Any] = ()
     preprocess: Sequence[Any] = ()
+    spec: EnvSpec | None = None  # an id's registration, which a worker's registry may lack
 
     def make(self, **extra_kwargs: Any) -> Any:
         """A new env, with its wrappers."""
@@ -41,7 +43,7 @@ class EnvSource:
                 raise SettingError("env_kwargs cannot change an env that is already made")
             env = self.env if original else _copy(self.env)
         elif isinstance(self.env, str):
-            env = _make_registered(self.env, self.kwargs | extra_kwargs)
+            env = self._make_registered(self.kwargs | extra_kwargs)
         elif callable(self.env):
             env = _call(self.env, self.kwargs | extra_kwargs)
         else:
@@ -80,20 +82,22 @@ class EnvSource:
     def make_batch(self, size: int) -> VectorEnv[Any, Any, Any]:
         return gym.make_vec(self.env, size, **self.kwargs)
 
-
-def _make_registered(name: str, kwargs: dict[str, Any]) -> gym.Env[Any, Any]:
-    if "id" in kwargs:  # it would replace the id, which a saved file may not do unseen
-        raise SettingError("the env's kwargs cannot hold an id")
-    if name not in gym.registry:
-        atari.register()
-    try:
-        return _call(gym.make, {"id": name, "disable_env_checker": True, **kwargs})
-    except gym.error.DependencyNotInstalled as error:
-        if "Box2D" in str(error):
-            require("Box2D", "box2d")
-        raise EnvError(f"{name} cannot be made: {error}") from error
-    except gym.error.Error as error:
-        raise EnvError(f"{name} cannot be made: {error}") from error
+    def _make_registered(self, kwargs: dict[str, Any]) -> gym.Env[Any, Any]:
+        if "id" in kwargs:  # it would replace the id, which a saved file may not do unseen
+            raise SettingError("the env's kwargs cannot hold an id")
+        if self.env not in gym.registry and (
+            not self.spec or "ale_py" in str(self.spec.entry_point)
+        ):
+            atari.register()
+        self.spec = self.spec or gym.registry.get(self.env)
+        try:
+            return _call(
+                gym.make, {"id": self.spec or self.env, "disable_env_checker": True, **kwargs}
+            )
+        except (gym.error.Error, ModuleNotFoundError) as error:
+            if "Box2D" in str(error):
+                require("Box2D", "box2d")
+            raise EnvError(f"{self.env} cannot be made: {error}") from error
 
 
 def _call(factory: Callable[..., Any], kwargs: dict[str, Any]) -> Any:

@@ -1,4 +1,4 @@
-"""The state protocol: an env or wrapper with `get_state()` and `set_state(state)` is saved exactly."""
+"""The state protocol: envs and wrappers with `get_state` and `set_state` are saved exactly."""
 
 from collections.abc import Iterator
 from typing import Any

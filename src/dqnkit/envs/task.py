@@ -57,6 +57,7 @@ class Task:
         )
         spec = getattr(env, "spec", None)
         self.time_limit: int = getattr(spec, "max_episode_steps", None) or 0
+        self._core = env.unwrapped
         self._first = [env]  # made to learn the spaces, and then used
 
     def resolved(self) -> dict[str, Any]:
@@ -84,14 +85,20 @@ class Task:
         made, self._first = self._first, []
         parts = (self.encoder, self.actions, terms)
         if self.is_vector:
-            return VectorPool(made[0] if made else self.source.make(), *parts)
+            return VectorPool(made[0] if made else self._another(), *parts)
         if not self.workers and not (size > 1 and self._can_batch()):
-            return LocalPool(made + [self.source.make() for _ in range(size - len(made))], *parts)
+            return LocalPool(made + [self._another() for _ in range(size - len(made))], *parts)
         if made and not self.source.is_instance:
             made[0].close()
         if self.workers:
             return WorkerPool(self.source, *parts, size, self.workers)
         return VectorPool(self.source.make_batch(size), *parts)
+
+    def _another(self) -> Any:
+        env = self.source.make()
+        if env.unwrapped is self._core:
+            raise SettingError("env: the factory gave the same env twice; it must make a new one")
+        return env
 
     def _can_batch(self) -> bool:
         plain_rewards = all(getattr(step, "takes_arrays", False) for step in self.terms.reward)

@@ -48,7 +48,8 @@ class VectorPool:
         obs, tick.scores[:], terminated, truncated, info = self.env.step(self._chosen)
         terminated, truncated = np.asarray(terminated, bool), np.asarray(truncated, bool)
         tick.rewards[:] = self.shaper(
-            tick.scores, action=self._chosen, next_obs=obs, terminated=terminated, truncated=truncated, info=info
+            tick.scores, action=self._chosen, next_obs=obs, info=info,
+            terminated=terminated, truncated=truncated,
         )  # fmt: skip
         ends = _mark_events(
             terminated, truncated, self._resetting, tick.rewards, tick.scores, tick.events

@@ -53,6 +53,9 @@ def imported(name: str, value: Any, folder: Path) -> Any:
             return {key: imported(name, item, folder) for key, item in value.items()}
         return value
     target = import_object(path, folder)
+    if not isinstance(arguments, dict):
+        raise SettingError(f"{name}: the arguments of {path} are a mapping, not {arguments!r}")
+    arguments = {key: imported(name, item, folder) for key, item in arguments.items()}
     try:
         if inspect.isclass(target) and name not in _FACTORIES:
             return target(**arguments)

@@ -102,6 +102,10 @@ class Config:
         data = _section(data, "the config")
         for key, value in overrides.items():
             data = _overridden(data, key.split("."), value, key)
+        for key in set(data) - set(SECTIONS):
+            homes = _paths(dqn.DQN) | {name: f"train.{name}" for name in parameters(Train)}
+            if key in homes:
+                raise SettingError(f"{key} is not a setting; did you mean {homes[key]}?")
         reject_unknown(data, SECTIONS, "")
         env = data.get("env")
         env = {"id": env} if isinstance(env, str) else _section(env, "env")

@@ -115,6 +115,8 @@ class Run:
                     )
             self.agent = stack.enter_context(load(checkpoint, **self.keywords))
             log.info("resumed at step %d", self.agent.steps)
+        elif self._files.has_results():
+            raise FileError(f"{self.folder} has lost its {CHECKPOINT}, so it cannot be resumed")
         else:
             self.agent = stack.enter_context(self.config.kind(**self.keywords))
         if self.resume and (self.folder / BEST).exists():
@@ -126,6 +128,8 @@ class Run:
         self._files.open_tables(self.marks.table_sizes, self.train.tensorboard)
         self._began = time.perf_counter() - self.marks.seconds
         self._checkpoint_at = self.marks.seconds + self._checkpoint_period(0)
+        if not checkpoint.exists():
+            self._checkpoint()
 
     def _train(self) -> Iterator["Run"]:
         train, marks, agent = self.train, self.marks, self.agent

@@ -25,8 +25,8 @@ def require_memory(capacity: int, payload_bytes: int) -> None:
     if capacity * row_bytes > (available := available_memory()):
         fits = int(float(f"{0.8 * max(available, 0) / row_bytes:.1e}"))
         raise SettingError(
-            f"replay.capacity {capacity:,} needs {capacity * row_bytes / GIB:.1f} GiB of memory, but "
-            f"{available / GIB:.1f} GiB is available; a capacity of {fits:,} fits"
+            f"replay.capacity {capacity:,} needs {capacity * row_bytes / GIB:.1f} GiB of memory, "
+            f"but {available / GIB:.1f} GiB is available; a capacity of {fits:,} fits"
         )
 
 

@@ -43,7 +43,7 @@ class Rule(Part):
 
 @kernel
 def best_action(q_values: Array, row: int, masks: Array, lane: int) -> int:
-    """The first action that `masks[lane]` allows with the highest value in `row`, or `NO_ACTION`."""
+    """The first best action in `row` that `masks[lane]` allows, or `NO_ACTION`."""
     best = NO_ACTION
     for action in range(masks.shape[1]):
         if masks[lane, action] and (

@@ -51,7 +51,8 @@ class Evaluation:
         return found
 
     def __repr__(self) -> str:
-        return f"Evaluation(mean={self.mean:g}, median={self.median:g}, episodes={len(self.returns)}, cut={self.cut})"
+        scores = f"mean={self.mean:g}, median={self.median:g}"
+        return f"Evaluation({scores}, episodes={len(self.returns)}, cut={self.cut})"
 
 
 def evaluate(

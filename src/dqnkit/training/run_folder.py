@@ -65,7 +65,10 @@ class RunFolder:
     """Holds the lock and the open tables from `with` on."""
 
     def __init__(self, path: Path, resume: bool) -> None:
-        self.path, self.resume = path, resume
+        self.path, self.resume = (
+            path,
+            resume and any((path / name).exists() for name in (CONFIG, CHECKPOINT)),
+        )
 
     def __enter__(self) -> "RunFolder":
         if not self.resume:
@@ -101,6 +104,13 @@ class RunFolder:
         versions |= {"python": platform.python_version(), "platform": platform.platform()}
         (self.path / VERSIONS).write_text(json.dumps(versions, indent=2) + "\n")
 
+    def has_results(self) -> bool:
+        """Whether anything was recorded, which happens only after the first checkpoint."""
+        tables = (self.path / f"{name}.csv" for name in TABLES)
+        return (self.path / BEST).exists() or any(
+            table.exists() and table.read_bytes().count(b"\n") > 1 for table in tables
+        )
+
     def append(self, table: str, rows: Iterable[Sequence[Any]]) -> None:
         csv.writer(self._files[table], lineterminator="\n").writerows(rows)
 
@@ -125,7 +135,7 @@ class RunFolder:
     def _require_empty(self) -> None:
         if (self.path / CONFIG).exists():
             raise FileError(
-                f"{self.path} already holds a run: pass --resume to go on with it, or choose another --out"
+                f"{self.path} already holds a run: pass --resume, or choose another --out"
             )
         ours = [CHECKPOINT, BEST, VERSIONS, BASELINES, REPORT, *(f"{name}.csv" for name in TABLES)]
         for name in ours:

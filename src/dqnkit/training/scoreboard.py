@@ -24,7 +24,8 @@ class Scoreboard:
     def count(self, actions: Array, tick: Tick) -> Array | None:
         """Take in a vector step. Gives the episodes that it ended, if any."""
         self.steps, ends = _count(
-            actions, tick.scores, tick.events, self.open, self.action_counts, self._ended, self.steps
+            actions, tick.scores, tick.events, self.open, self.action_counts,
+            self._ended, self.steps,
         )  # fmt: skip
         if not ends:
             return None
