@@ -32,7 +32,7 @@ def timed(command: list[str], cores: list[int] | None = None) -> float:
 
 def cores(folder: Path) -> None:
     """Whole commands, from start-up to the report."""
-    command = [*SWEEP, "--seeds=5", "train.steps=150_000", "train.eval_every=50_000"]
+    command = [*SWEEP, "--seeds=5", "train.steps=100_000", "train.eval_every=50_000"]
     available = sorted(os.sched_getaffinity(0))
     one, two = (timed([*command, f"--out={folder}/{n}"], available[:n]) for n in (1, 2))
     print(f"one core {one:.1f} s, two cores {two:.1f} s: {one / two:.2f} times as fast")

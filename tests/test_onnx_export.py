@@ -128,8 +128,7 @@ def test_a_cnn_takes_raw_frames(tmp_path):
         lambda: Noise(pixels(60, 50, 3), spaces.MultiDiscrete([2, 3])),
         preprocess=steps, rule=dq.Categorical(-500, 500, 5), replay=dq.Uniform(100), seed=0,
     )  # fmt: skip
-    agent.export(tmp_path / "policy")
-    export_onnx(policy := dq.load_policy(tmp_path / "policy"), tmp_path / "policy.onnx")
+    export_onnx(policy := agent.policy, tmp_path / "policy.onnx")
     session = session_of(tmp_path / "policy.onnx")
     (obs,), q_values, actions = history(policy, 5)
     outputs = session.run(None, {"obs": obs})
@@ -145,8 +144,7 @@ def test_a_table(tmp_path):
     space = spaces.Tuple([spaces.Discrete(4, start=1), spaces.Box(-2, 2, (2,))])
     agent = dq.QLearning(lambda: Noise(space), bins=[None, (-1, 1, 5), 3])
     agent.table[:] = np.random.default_rng(0).normal(size=agent.table.shape)
-    agent.export(tmp_path / "policy")
-    export_onnx(policy := dq.load_policy(tmp_path / "policy"), tmp_path / "policy.onnx")
+    export_onnx(policy := agent.policy, tmp_path / "policy.onnx")
     inputs, q_values, _ = history(policy, 50)
     feed = {"obs.0": inputs[0], "obs.1": inputs[1]}
     assert session_of(tmp_path / "policy.onnx").run(None, feed)[0].tolist() == q_values.tolist()
