@@ -83,6 +83,15 @@ def test_runs_are_grouped_by_config_and_ranked(tmp_path):
     assert groups[1].differences == {"agent.double": "false", "train.steps": "400"}
 
 
+def test_baselines_of_different_games_are_not_mixed(tmp_path):
+    for seed, (pay, random) in enumerate([(9, 4), (9, 6), (1, 0)]):
+        folder = made_up_run(tmp_path / str(seed), [pay])
+        config = {"seed": seed, "env": {"id": "Toy-v0", "kwargs": {"pay": pay}}}
+        (folder / "config.yaml").write_text(json.dumps(config))
+        (folder / "baselines.json").write_text(json.dumps({"random": random}))
+    assert report.figures(tmp_path)["evaluations"].data[-1].y == (5, 5)
+
+
 def test_abandoned_episodes_and_a_half_written_line_are_not_scores(tmp_path):
     folder = made_up_run(tmp_path / "run", [])
     with (folder / "episodes.csv").open("a") as file:

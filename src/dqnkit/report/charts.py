@@ -99,6 +99,7 @@ def _lines(
             "name": _plain(f"{group.label} {note}".rstrip()),
             "mode": "lines+markers" if len(grid) <= 12 else "lines",
             "line": {"color": colour(index), "width": 2, "dash": dash},
+            "marker": {"symbol": "circle" if dash == "solid" else "circle-open"},
         }
 
 
@@ -115,8 +116,8 @@ def _dots(groups: Sequence[Group], x: str) -> list[Trace]:
 
 
 def known_scores(groups: Sequence[Group]) -> tuple[dict[str, float], dict[str, float]]:
-    """The baselines, averaged over the runs that measured them, and the other quoted scores."""
-    runs = [run for group in groups for run in group.runs]
+    """The baselines, averaged over runs, and the other quoted scores; for the best group's game."""
+    runs = [run for group in groups if group.game == groups[0].game for run in group.runs]
     names = dict.fromkeys(name for run in runs for name in run.baselines)
     baselines = {
         name: float(np.mean([run.baselines[name] for run in runs if name in run.baselines]))

@@ -21,6 +21,7 @@ IGNORED = (
     "train.report",
     "train.tensorboard",
 )
+GAME = ("env.id", "env.kwargs", "env.wrappers", "env.buttons")
 MAX_LABEL = 48
 
 
@@ -31,6 +32,11 @@ class Group:
     differences: dict[str, str]  # the settings that some other group does not share
     runs: list[Record]
     score: Estimate
+
+    @property
+    def game(self) -> dict[str, str]:
+        """The settings that can change what a baseline scores."""
+        return {key: text for key, text in self.settings.items() if key.startswith(GAME)}
 
     @property
     def label(self) -> str:
@@ -51,7 +57,11 @@ def group(runs: Sequence[Record], metric: Metric = "final") -> list[Group]:
         name = _common(folders).relative_to(root).as_posix()
         if name == ".":
             name = folders[0].relative_to(root).as_posix() + f" and {len(alike) - 1} more"
-        differences = {key: text for key, text in settings.items() if (key, text) not in shared}
+        differences = {
+            key: f"{value:.5g}" if isinstance(value := alike[0].settings[key], float) else text
+            for key, text in settings.items()
+            if (key, text) not in shared
+        }
         groups.append(Group(name, settings, differences, alike, score(alike, metric)))
     return sorted(groups, key=lambda each: rank(each.score, each.runs))
 
