@@ -88,13 +88,9 @@ def test_jumping_at_what_the_screen_shows_finishes_the_level(sonic):
     assert [pay for pay in shaped if pay] == [20] * 9 + [5]
 
 
-def test_the_training_reward_resumes_and_refuses_bad_input():
-    first, second = SonicReward(progress=1), SonicReward(progress=1)
-    first.reset(None, {"x": 100, "score": 0, "lives": 3})
-    second.set_state(first.get_state())
-    assert second(0, terminated=False, info={"x": 110, "score": 0, "lives": 2}) == 9
+def test_the_training_reward_refuses_bad_input():
     with pytest.raises(EnvError, match="needs x, score and lives"):
-        first.reset(None, {})
+        SonicReward().reset(None, {})
     with pytest.raises(SettingError, match="death: should be greater"):
         SonicReward(death=-1)
 
@@ -116,19 +112,10 @@ def test_levels_sticky_frames_and_the_step_limit(integration):
     assert 15 <= moves.count(8) <= 35
 
 
-@pytest.mark.parametrize("game", ["cartridge", "airstriker"])
-def test_a_copy_has_its_own_emulator_and_goes_on_from_a_state(game, integration, airstriker_rom):
-    if game == "cartridge":
-        env, actions = custom_sonic(integration, level=LEVELS), [RIGHT, LEFT, RIGHT] * 10
-    else:
-        env = RetroEnv(**AIRSTRIKER, rom=airstriker_rom, render_mode="rgb_array")
-        actions = np.random.default_rng(0).integers(6, size=100)
-    with env, copy.deepcopy(env) as twin:
-        env.reset(seed=1)
-        for action in actions[:-20]:
-            env.step(action)
-        twin.set_state(env.get_state())
-        for action in actions[-20:]:
+def test_a_copy_has_its_own_emulator_and_plays_alike(airstriker_rom):
+    with RetroEnv(**AIRSTRIKER, rom=airstriker_rom) as env, copy.deepcopy(env) as twin:
+        np.testing.assert_equal(twin.reset(seed=1), env.reset(seed=1))
+        for action in np.random.default_rng(0).integers(6, size=50):
             np.testing.assert_equal(twin.step(action), env.step(action))
 
 

@@ -1,5 +1,6 @@
 import json
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import gymnasium as gym
@@ -13,8 +14,9 @@ from dqnkit.envs.unity import UnityEnv
 from dqnkit.envs.unity_protocol import message_class
 from dqnkit.errors import EnvError, MissingExtra
 
-pytest.importorskip("grpc")
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the stand-in is a shell script")
+pytestmark = unity = pytest.mark.skipif(
+    not find_spec("grpc") or sys.platform == "win32", reason="needs the unity extra and a shell"
+)
 
 # One exchange, encoded by Unity's own message classes from made-up values.
 RECORDED = json.loads((Path(__file__).parent / "data/unity-api4-messages.json").read_text())
@@ -24,9 +26,9 @@ SAID = {
 }
 
 
-def reciting(tmp_path, messages):
+def reciting(tmp_path, messages, *options):
     (tmp_path / "script").write_text("\n".join(messages))
-    return install(tmp_path / "my player", "--recite", tmp_path / "script")
+    return install(tmp_path / "my player", "--recite", tmp_path / "script", *options)
 
 
 def shell_player(path, script):

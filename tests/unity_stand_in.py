@@ -4,7 +4,6 @@ python tests/unity_stand_in.py FILE     writes an executable that serves dqnkit/
 """
 
 import argparse
-import os
 import shlex
 import sys
 import time
@@ -37,7 +36,7 @@ def recite(exchange, script):
             print(exchange(bytes.fromhex(line)).hex(), file=replies)
 
 
-def serve_banana(exchange, options):
+def serve_banana(exchange):
     import gymnasium as gym
 
     from dqnkit.envs.unity_protocol import CLOSE, OK, RESET, message_class
@@ -53,16 +52,10 @@ def serve_banana(exchange, options):
     order = say().rl
     env = gym.make("dqnkit/Banana-v0")
     env.reset(seed=seed)
-    steps = 0
     while True:
         if order.command == RESET:
             obs, reward, done = env.reset()[0], 0.0, False
         else:
-            steps += 1
-            if steps == options.die_at:
-                os._exit(3)
-            if steps == options.hang_at:
-                time.sleep(600)
             action = int(order.brains[0].value.actions[0].vector[0])
             obs, reward, _, done, _ = env.step(action)
             if done:  # as Unity does, before it reports the end
@@ -76,8 +69,7 @@ def main():
     parser.add_argument("install", nargs="?")
     parser.add_argument("--port", type=int)
     parser.add_argument("--recite", type=Path)
-    parser.add_argument("--die-at", type=int)
-    parser.add_argument("--hang-at", type=int)
+    parser.add_argument("--then-hang", action="store_true")
     parser.add_argument("-nographics", action="store_true")
     parser.add_argument("-batchmode", action="store_true")
     options = parser.parse_args()
@@ -91,8 +83,9 @@ def main():
     exchange = channel.unary_unary("/communicator_objects.UnityToExternal/Exchange")
     if options.recite:
         recite(exchange, options.recite)
+        time.sleep(600 * options.then_hang)
     else:
-        serve_banana(exchange, options)
+        serve_banana(exchange)
 
 
 if __name__ == "__main__":

@@ -66,26 +66,25 @@ class RetroEnv(gym.Env[np.ndarray, Any], EzPickle):
         self.observation_space = gym.spaces.Box(0, 255, shape, np.uint8)
         self.action_space = gym.spaces.Discrete(len(self.buttons))
         self._screen = np.zeros(shape, np.uint8)
-        self._level = 0
-        self._frames: list[int] = []  # the action on each frame of this episode
+        self._action = 0
         self._steps = 0
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed)
-        self._level = int(self.np_random.integers(len(self._levels) or 1))
-        self._frames, self._steps = [], 0
-        self._screen, info = self._call("reset", self._level)
+        level = int(self.np_random.integers(len(self._levels) or 1))
+        self._steps = 0
+        self._screen, info = self._call("reset", level)
         return self._screen, info
 
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         if not 0 <= action < len(self.buttons):
             raise EnvError(f"Action {action} is not an index into the buttons {self.buttons}.")
         frames = [int(action)] * self._frame_skip
-        if self._frames and self.np_random.random() < self._sticky:
-            frames[0] = self._frames[-1]
-        self._frames += frames
+        if self._steps and self.np_random.random() < self._sticky:
+            frames[0] = self._action
+        self._action = int(action)
         self._steps += 1
         self._screen, info, reward, terminated = self._call("play", frames)
         return self._screen, reward, terminated, self._steps == self._max_steps, info
@@ -95,22 +94,6 @@ class RetroEnv(gym.Env[np.ndarray, Any], EzPickle):
 
     def close(self) -> None:
         self._emulator.close()
-
-    def get_state(self) -> dict[str, Any]:
-        """The episode as its inputs, since an emulator's snapshot lacks the reward script's."""
-        return {
-            "level": self._level,
-            "frames": np.array(self._frames, np.int32),
-            "random": self.np_random.bit_generator.state,
-        }
-
-    def set_state(self, state: dict[str, Any]) -> None:
-        self._level, self._frames = state["level"], state["frames"].tolist()
-        self._steps = len(self._frames) // self._frame_skip
-        self.np_random.bit_generator.state = state["random"]
-        self._screen, _ = self._call("reset", self._level)
-        for start in range(0, len(self._frames), self._frame_skip):
-            self._screen, *_ = self._call("play", self._frames[start : start + self._frame_skip])
 
     def _call(self, method: str, *args: Any) -> Any:
         try:

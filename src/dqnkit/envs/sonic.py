@@ -50,12 +50,6 @@ class SonicReward(Reward):
         ending = -self.death if died else self.finish if terminated else 0.0
         return self._worth - before + ending
 
-    def get_state(self) -> dict[str, Any]:
-        return {"furthest": self._furthest, "lives": self._lives, "worth": self._worth}
-
-    def set_state(self, state: dict[str, Any]) -> None:
-        self._furthest, self._lives, self._worth = state["furthest"], state["lives"], state["worth"]
-
     def _appraise(self, info: dict[str, Any]) -> float:
         """Steps are paid the change in this, so running to and fro earns nothing."""
         retreat = max(0.0, self._furthest - info["x"] - self.slack)
