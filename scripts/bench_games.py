@@ -6,6 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -28,7 +29,7 @@ def rate(work: Callable[[], int]) -> float:
 
 
 def single(env_id: str, steps: int = 100_000) -> int:
-    env = gym.make(env_id)
+    env: Any = gym.make(env_id)
     env.reset(seed=0)
     for action in np.random.default_rng(0).integers(env.action_space.n, size=steps).tolist():
         _, _, terminated, truncated, _ = env.step(action)
@@ -39,7 +40,7 @@ def single(env_id: str, steps: int = 100_000) -> int:
 
 def batched(env_id: str, calls: int = 1000) -> int:
     """Drawing the actions is timed, and a board's reset does not count as a step."""
-    envs = gym.make_vec(env_id, BATCH)
+    envs: Any = gym.make_vec(env_id, BATCH)
     envs.reset(seed=0)
     steps, resetting = 0, 0
     for actions in np.random.default_rng(0).integers(

@@ -1,6 +1,7 @@
 """Trains the games' configs on three seeds, and scores each best policy on new episodes."""
 
 import argparse
+import csv
 import logging
 import tempfile
 import time
@@ -29,9 +30,8 @@ def measure(config: str, seed: int) -> dict[str, float]:
             score = evaluator(saved.policy().values.q_values, EPISODES[game]).mean
         figures = {"score": score, "CPU seconds": seconds}
         if game == "banana":
-            returns = np.genfromtxt(run.folder / "episodes.csv", delimiter=",", names=True)[
-                "return"
-            ]
+            rows = csv.DictReader((run.folder / "episodes.csv").read_text().splitlines())
+            returns = [float(row["return"]) for row in rows]
             means = np.convolve(returns, np.ones(WINDOW), "valid") / WINDOW
             solved = np.flatnonzero(means >= BANANA_SOLVED)
             figures["solved at episode"] = solved[0] + WINDOW if len(solved) else np.inf
