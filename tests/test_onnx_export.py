@@ -16,6 +16,7 @@ import dqnkit as dq
 from dqnkit.agents.onnx_export import export_onnx
 from dqnkit.agents.onnx_graph import PolicyGraph
 from dqnkit.cli import app
+from dqnkit.envs.preprocess import ImageStep
 from dqnkit.errors import SettingError
 
 BACKGROUND = {"background": [200, 1.5]}
@@ -77,6 +78,7 @@ def session_of(path):
         (pixels(4, 4, 4), {"preprocess": ["channels_first"]}),
         (pixels(20, 24, 3), {"preprocess": ["grey", "flatten"]}),
         (pixels(20, 24, 3), {"preprocess": [{"resize": [10, 12]}]}),
+        (pixels(20, 24, 3), {"preprocess": [{"channel": 1}, {"darker_than": 110}]}),
         (spaces.Box(0, 1, (20, 24, 3)), {"preprocess": ["grey", {"resize": [30, 17]}]}),
         (pixels(5, 6, 3), {"network": lambda: nn.Sequential(nn.Flatten(), nn.Linear(90, 3))}),
     ],
@@ -88,6 +90,11 @@ def test_the_graph_is_the_policy(space, settings):
         outputs = PolicyGraph(policy)([torch.tensor(array) for array in inputs])
     assert outputs[0].numpy() == pytest.approx(q_values, rel=1e-4, abs=1e-6)
     assert outputs[1].tolist() == actions.tolist()
+
+
+def test_no_image_step_is_new_to_the_graph():
+    traced = "crop background channel darker_than grey resize flatten channels_first channels_last"
+    assert set(ImageStep.kinds()) == set(traced.split())
 
 
 def test_a_users_step_stays_outside_the_graph():

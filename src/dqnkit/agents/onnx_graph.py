@@ -131,6 +131,10 @@ def _apply(step: ImageStep, images: Tensor, is_bytes: bool) -> Tensor:
             return images[:, step.top : step.bottom, step.left : step.right]
         case preprocess.Background():
             return ((images - step.level).abs() * step.gain).round().clamp(max=255)
+        case preprocess.Channel():
+            return images[..., step.index, None]
+        case preprocess.DarkerThan():
+            return 255 * (images < step.level).float()
         case preprocess.Grey():
             if images.shape[3] == 1:
                 return images
