@@ -5,19 +5,19 @@ env:
 agent:
   hidden: [64, 64]
   double: true
-  dueling: true
+  dueling: false
   noisy: true
   layer_norm: true
   normalize: true
   rule: {kind: scalar, loss: squared}
-  n_step: 3
-  gamma: 0.97
-  replay: {kind: uniform, capacity: 120_000}
-  lr: {kind: linear, start: 1e-3, end: 2e-5, steps: 120_000}
+  n_step: 2
+  gamma: 0.98
+  replay: {kind: uniform, capacity: 165_000}
+  lr: {kind: linear, start: 1e-3, end: 2e-5, steps: 165_000}
   batch_size: 64
   warmup: 1_000
   train_every: 2
-  target_every: 400
+  target_every: 200
   epsilon: 0
-train: {steps: 120_000, eval_every: 15_000, eval_episodes: 100}
+train: {steps: 165_000, eval_every: 15_000, eval_episodes: 100}
 reference: {solved: 13}

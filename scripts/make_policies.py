@@ -1,6 +1,7 @@
-"""Trains the policies that ship in the wheel, each from the config of its name."""
+"""Trains the policies that ship in the wheel, or those named, each from its config."""
 
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
@@ -13,7 +14,7 @@ POLICIES = Path(__file__).parents[1] / "src" / "dqnkit" / "policies"
 
 def main() -> None:
     POLICIES.mkdir(exist_ok=True)
-    for name in GAMES:
+    for name in sys.argv[1:] or GAMES:
         with tempfile.TemporaryDirectory() as folder:
             run = dq.run(name, {"train.report": False}, Path(folder, name))
             shutil.copyfile(run.folder / BEST, POLICIES / f"{name}.safetensors")
