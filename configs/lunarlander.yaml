@@ -4,6 +4,7 @@ env:
   id: LunarLander-v3
 agent:
   hidden: [128, 128]
+  layer_norm: true
   n_step: 3
   lr: {kind: linear, start: 1e-3, end: 1e-4, steps: 300_000}
   train_every: 4

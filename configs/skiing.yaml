@@ -2,9 +2,14 @@
 seed: 0
 env:
   id: ALE/Skiing-v5
-  kwargs: {obs_type: grayscale}
-  # The gain makes the last gate's red flags look like the others.
-  preprocess: [{crop: [28, 184, 8, 152]}, {background: [236, 2]}, {resize: [78, 72]}, {stack: 3}]
+  # In the green channel only the skier and the flags are dark. Without the trees, the agent
+  # learns to steer for any gate, in place of learning the course by heart.
+  preprocess:
+    - {crop: [28, 184, 8, 152]}
+    - {channel: 1}
+    - {darker_than: 110}
+    - {resize: [78, 72]}
+    - {stack: 3}
   reward: [skiing_gates, {scale: 0.002}]
   patience: 70
 agent:
@@ -16,7 +21,7 @@ agent:
   rule: {kind: scalar, loss: huber}
   n_step: 5
   gamma: 0.97
-  lr: {kind: linear, start: 7e-4, end: 2e-5, steps: 240_000}
+  lr: {kind: linear, start: 7e-4, end: 2e-5, steps: 200_000}
   batch_size: 32
   replay: {kind: prioritized, capacity: 100_000, alpha: 0.5}
   warmup: 2_000
@@ -25,5 +30,5 @@ agent:
   epsilon: {kind: linear, start: 1.0, end: 0.02, steps: 20_000}
   n_envs: 8
   workers: 1
-train: {steps: 240_000, eval_every: 60_000, eval_episodes: 16}
+train: {steps: 200_000, eval_every: 50_000, eval_episodes: 16}
 reference: {random: -17098, always straight: -9013, human: -4337, Agent57: -4203}

@@ -13,20 +13,20 @@ import dqnkit as dq
 
 # Steps, and the range of discounted returns that the categorical rule covers.
 TASKS = {
-    "dqnkit/Banana-v0": (40_000, (-2, 10)),
-    "LunarLander-v3": (100_000, (-200, 200)),
-    "CartPole-v1": (25_000, (0, 100)),
+    "dqnkit/Banana-v0": (50_000, (-2, 10)),
+    "LunarLander-v3": (70_000, (-200, 200)),
     "Acrobot-v1": (25_000, (-100, 0)),
 }
 BASE = {
     "hidden": [64, 64], "double": True, "dueling": True, "n_step": 3, "normalize": True,
-    "layer_norm": False, "rule": dq.Scalar("squared"), "lr": dq.Linear(1e-3, 1e-4, 100_000),
+    "layer_norm": True, "rule": dq.Scalar("squared"), "lr": dq.Linear(1e-3, 1e-4, 100_000),
     "train_every": 4, "target_every": 400, "epsilon": dq.Linear(1, 0.03, 20_000),
 }  # fmt: skip
 
 
 def variants(support: tuple[int, int]) -> dict[str, dict]:
-    plain = {"double": False, "dueling": False, "n_step": 1, "normalize": False}
+    plain = {"double": False, "dueling": False, "n_step": 1}
+    plain |= {"layer_norm": False, "normalize": False}
     noisy, prioritized = {"noisy": True, "epsilon": 0}, {"replay": dq.Prioritized()}
     categorical = {"rule": dq.Categorical(*support)}
     return {
@@ -34,7 +34,6 @@ def variants(support: tuple[int, int]) -> dict[str, dict]:
         "base": {},
         **{f"base, `{name}={value}`": {name: value} for name, value in plain.items()},
         "base, Huber loss": {"rule": dq.Scalar("huber")},
-        "base, layer norm": {"layer_norm": True},
         "base, prioritised": prioritized,
         "base, noisy": noisy,
         "base, C51": categorical,
@@ -47,7 +46,7 @@ def score(env: str, variant: str, seed: int) -> float:
     logging.getLogger("dqnkit").setLevel(logging.ERROR)
     steps, support = TASKS[env]
     with dq.DQN(env, seed=seed, **BASE | variants(support)[variant]) as agent:
-        return agent.learn(steps).evaluate(20).mean
+        return agent.learn(steps).evaluate(15).mean
 
 
 def main() -> None:

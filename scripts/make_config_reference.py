@@ -48,8 +48,9 @@ def shown(default: object) -> str:
 def keys(title: str, owner: type, names: dict[str, str]) -> str:
     text = re.sub(r"\n {8}", " ", inspect.getdoc(owner))
     meanings = dict(re.findall(r"^ {4}(\w+): (.*)$", text, re.MULTILINE))
+    defaults = {name: shown(parameter.default) for name, parameter in parameters(owner).items()}
     rows = [
-        f"| `{key}` | `{shown(parameters(owner)[name].default)}` | {meanings.get(name, 'As above.')} |\n"
+        f"| `{key}` | `{defaults[name]}` | {meanings.get(name, 'As above.')} |\n"
         for key, name in names.items()
     ]
     return f"## {title}\n\n| key | default | meaning |\n|---|---|---|\n{''.join(rows)}"

@@ -63,7 +63,7 @@ def pair(monkeypatch, **settings):
     ids=str,
 )
 def test_dense_equals_autograd(monkeypatch, settings):
-    learners = pair(monkeypatch, **{"optimizer": dq.Adam(eps=1e-3)} | settings)
+    learners = pair(monkeypatch, **{"optimizer": dq.Adam(eps=1e-3), "layer_norm": False} | settings)
     rng = np.random.default_rng(0)
     for step in range(6):
         batch = random_batch(rng)

@@ -88,6 +88,9 @@ def test_image_steps():
     ramp = np.arange(400).reshape(20, 20).astype(np.uint8)
     steps = [{"crop": [0, 2, 2, 6]}, {"resize": [1, 2]}, {"background": [30, 2]}]
     assert encode(pixels(20, 20), ramp * 2, preprocess=steps).tolist() == [[[10, 2]]]
+    for channel, expected in [(0, 0), (1, 255)]:
+        steps = [{"channel": channel}, {"darker_than": 9}]
+        assert set(encode(pixels(40, 50, 3), red, preprocess=steps).flat) == {expected}
     frames = [np.full((20, 20), value, np.uint8) for value in (200, 10)]
     assert set(encode(pixels(20, 20), *frames, preprocess=["difference"]).flat) == {-190}
 

@@ -39,6 +39,7 @@ class Agent:
         self.task = task = Task(settings, self.one_hot)
         self.settings = settings | task.resolved()
         self.method = self.method_type(task.encoder, task.actions, settings, task.n_envs)
+        self.settings |= self.method.resolved
         self.loop = Loop(task.training_pool(), task.encoder, self.method, settings["seed"])
         self.policy = Policy(task.encoder, task.actions, self.method, self.settings)
         self.evaluator = Evaluator(task, settings["gamma"], settings["seed"])
@@ -126,8 +127,13 @@ class Agent:
             files.write(Path(folder) / run_folder.CHECKPOINT, self.checkpoint())
 
     def export(self, path: PathLike) -> None:
-        """Write the policy alone, for `dq.load_policy`."""
-        files.write(Path(path), self.policy_tree())
+        """Write the policy alone: for `dq.load_policy`, or as ONNX if `path` ends in `.onnx`."""
+        if Path(path).suffix.lower() == ".onnx":
+            from dqnkit.agents.onnx_export import export_onnx
+
+            export_onnx(self.policy, Path(path))
+        else:
+            files.write(Path(path), self.policy_tree())
 
     def close(self) -> None:
         """Close the envs, and end their workers."""

@@ -52,6 +52,7 @@ class DeepMethod(DeepValues):
         )  # fmt: skip
         super().__init__(encoder, actions, settings)
         self.observe = self.replay.record
+        self.resolved = self.learner.resolved
         self.lr = as_schedule(settings["lr"])
         self.warmup, self.batch_size = settings["warmup"], settings["batch_size"]
         self.train_every, self.gradient_steps = settings["train_every"], settings["gradient_steps"]

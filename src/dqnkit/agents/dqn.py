@@ -38,7 +38,7 @@ class DQN(Agent):
         double: Let the online network pick the next action.
         dueling: Give the head a state value. Default: on for built-in networks.
         noisy: Explore with noisy layers. Usually goes with `epsilon=0`.
-        layer_norm: Normalise each hidden layer.
+        layer_norm: Normalise each hidden layer. Default: on for the built-in MLP.
         normalize: Fix a built-in network's input and output scales from the warm-up's data.
         rule: `Scalar`, `Categorical`, `Quantile` or `Loss`.
         n_step: Rewards in a return, before it bootstraps.
@@ -81,7 +81,7 @@ class DQN(Agent):
         double: bool = True,
         dueling: bool | None = None,
         noisy: bool = False,
-        layer_norm: bool = False,
+        layer_norm: bool | None = None,
         normalize: bool = True,
         rule: Rule = Scalar(),
         n_step: Annotated[int, Field(ge=1, le=MAX_SPAN)] = 3,

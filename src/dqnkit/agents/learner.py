@@ -33,7 +33,7 @@ class Learner:
         double: bool = True,
         dueling: bool | None = None,
         noisy: bool = False,
-        layer_norm: bool = False,
+        layer_norm: bool | None = None,
         rule: Rule = Scalar(),
         optimizer: Any = Adam(),
         max_grad_norm: float | None = None,
@@ -43,7 +43,7 @@ class Learner:
         seed: int = 0,
     ) -> None:
         from dqnkit.backends.choose import choose_backend  # these import torch
-        from dqnkit.networks.build import build_network
+        from dqnkit.networks.build import build_network, default_shape
         from dqnkit.networks.layers import Design
 
         encoder, actions = Encoder.of(observation_space), Actions.of(action_space)
@@ -52,7 +52,18 @@ class Learner:
         self.gain = 1.0  # lifts the gradient of tiny rewards clear of the optimiser's epsilon
         shape = (actions.count, rule.outputs_per_action)
         is_built_in = network is None or isinstance(network, str)
-        design = Design(*shape, is_built_in if dueling is None else dueling, noisy, layer_norm)
+        dueling = is_built_in if dueling is None else dueling
+        layer_norm = is_built_in and not encoder.scales if layer_norm is None else layer_norm
+        design = Design(*shape, dueling, noisy, layer_norm)
+        if is_built_in:
+            network, hidden = default_shape(network, hidden, encoder)
+        # Saved with the weights, so that a file does not depend on the defaults of its reader.
+        self.resolved = {
+            "network": network,
+            "hidden": hidden,
+            "dueling": dueling,
+            "layer_norm": layer_norm,
+        }
         self.network = build_network(network, hidden, encoder, design, seed)
         self.backend: Any = choose_backend(
             self.network, encoder, shape, optimizer=optimizer, has_target=has_target,

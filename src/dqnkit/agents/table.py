@@ -87,6 +87,7 @@ class TableMethod(TableValues):
                 "lr of a table is a number up to 1, or a linear or exponential schedule"
             )
         self.updates = 0
+        self.resolved: dict[str, Any] = {}
         self.loss = math.nan
         self._from = np.zeros(lanes, np.int64)  # the cells that the envs are leaving
         self._rate = 0.0

@@ -13,6 +13,7 @@ from dqnkit.errors import SettingError, opencv
 from dqnkit.kernels import Array
 from dqnkit.parts import Count, Part, Positive, Whole
 
+Level = Annotated[int, Field(ge=0, le=255)]
 MIN_GREY_SIDE = 16  # a smaller two-dimensional array is a table of numbers, not a picture
 
 
@@ -153,15 +154,44 @@ class Background(ImageStep):
     """In 8-bit images, each pixel's distance from `level`, times `gain`: the background is 0."""
 
     kind = "background"
-    level: Annotated[int, Field(ge=0, le=255)]
+    level: Level
     gain: Positive = 1.0
 
     def apply(self, image: Array) -> Array:
-        if image.dtype != np.uint8:
-            raise SettingError(f"preprocess: background needs uint8 images, not {image.dtype}")
+        image = _eight_bit(image, self.kind)
         return np.atleast_3d(
             opencv().convertScaleAbs(image, None, self.gain, -self.level * self.gain)
         )
+
+
+@dataclass
+class Channel(ImageStep):
+    """Keep one channel: 0, 1 or 2 for red, green or blue."""
+
+    kind = "channel"
+    index: Whole
+
+    def apply(self, image: Array) -> Array:
+        if self.index >= image.shape[2]:
+            raise SettingError(f"preprocess: images of {image.shape} have no channel {self.index}")
+        return image[:, :, self.index, None]
+
+
+@dataclass
+class DarkerThan(ImageStep):
+    """In 8-bit images, 255 for each pixel below `level`, and 0 for the rest."""
+
+    kind = "darker_than"
+    level: Level
+
+    def apply(self, image: Array) -> Array:
+        return (_eight_bit(image, self.kind) < self.level).view(np.uint8) * np.uint8(255)
+
+
+def _eight_bit(image: Array, step: str) -> Array:
+    if image.dtype != np.uint8:
+        raise SettingError(f"preprocess: {step} needs uint8 images, not {image.dtype}")
+    return image
 
 
 def is_image(shape: tuple[int, ...]) -> bool:
@@ -211,6 +241,8 @@ def _space_after(step: Callable[[Any], Any], space: Space[Any]) -> Space[Any]:
         return space
     result = step(_example(space))
     low, high = (space.low.min(), space.high.max()) if isinstance(space, spaces.Box) else (0, 1)
+    if isinstance(step, Background | DarkerThan):
+        low, high = 0, 255
     lows, highs = (np.full(result.shape, bound, result.dtype) for bound in (low, high))
     return spaces.Box(lows, highs, dtype=result.dtype)
 

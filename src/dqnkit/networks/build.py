@@ -12,22 +12,34 @@ from torch import nn
 from dqnkit.envs.encoding import VECTOR, Encoder
 from dqnkit.errors import SettingError
 from dqnkit.kernels import Array
-from dqnkit.networks.cnn import CNN, PLANS
+from dqnkit.networks.cnn import CNN
 from dqnkit.networks.layers import Design, NoisyLinear
 from dqnkit.networks.mlp import MLP
 from dqnkit.parts import suggest
 
-DEFAULT_HIDDEN = (128, 128)
+DEFAULT_HIDDEN = {"mlp": [128, 128], "nature": [512], "small": [128]}
 NATURE_FROM_SIDE = 64
+
+
+def default_shape(
+    name: str | None, hidden: Sequence[int] | None, encoder: Encoder
+) -> tuple[str, list[int]]:
+    """The built-in network and its widths, where the user has left them to the space."""
+    if name is None:
+        sides = [min(encoder.shapes[image][1:]) for image in encoder.scales]
+        name = "mlp" if not sides else "nature" if min(sides) >= NATURE_FROM_SIDE else "small"
+    if name not in DEFAULT_HIDDEN:
+        raise SettingError(f"network cannot be {name!r}; {suggest(name, DEFAULT_HIDDEN)}")
+    return name, list(DEFAULT_HIDDEN[name] if hidden is None else hidden)
 
 
 def build_network(
     network: Any, hidden: Sequence[int] | None, encoder: Encoder, design: Design, seed: int
 ) -> nn.Module:
-    """`network` is None, a built-in name, a module, or a factory of one."""
+    """`network` is a built-in name, a module, or a factory of one."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        if network is None or isinstance(network, str):
+        if isinstance(network, str):
             return _built_in(network, hidden, encoder, design)
         return _own(network, hidden, encoder, design)
 
@@ -49,20 +61,12 @@ def fit_scales(network: MLP | CNN, encoder: Encoder, vectors: Array | None, valu
     network.rescale.gain.copy_(torch.from_numpy(np.where(is_unit, 1, gain)))
 
 
-def _built_in(
-    name: str | None, hidden: Sequence[int] | None, encoder: Encoder, design: Design
-) -> nn.Module:
-    sides = [min(encoder.shapes[image][1:]) for image in encoder.scales]
-    if name is None:
-        name = "mlp" if not sides else "nature" if min(sides) >= NATURE_FROM_SIDE else "small"
-    if name not in (names := ["mlp", *PLANS]):
-        raise SettingError(f"network cannot be {name!r}; {suggest(name, names)}")
+def _built_in(name: str, hidden: Any, encoder: Encoder, design: Design) -> nn.Module:
     if name == "mlp":
-        if sides:
+        if encoder.scales:
             raise SettingError("network mlp takes no images: add flatten to preprocess")
-        widths = DEFAULT_HIDDEN if hidden is None else hidden
-        return MLP(math.prod(encoder.shapes[VECTOR]), widths, design)
-    if not sides:
+        return MLP(math.prod(encoder.shapes[VECTOR]), hidden, design)
+    if not encoder.scales:
         raise SettingError(f"network {name} needs images, but observations are {encoder.space}")
     return CNN(name, encoder.shapes, encoder.scales, hidden, design)
 

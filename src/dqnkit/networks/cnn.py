@@ -21,7 +21,7 @@ SMALL = {
     13: [(16, 3, 1, 1), (32, 3, 2, 1)],
     1: [(16, 3, 1, 1)],
 }
-PLANS = {"nature": (NATURE, [512]), "small": (SMALL, [128])}
+PLANS = {"nature": NATURE, "small": SMALL}
 
 
 class CNN(nn.Module):
@@ -32,11 +32,11 @@ class CNN(nn.Module):
         name: str,
         shapes: dict[str, tuple[int, ...]],
         scales: dict[str, float],
-        hidden: Sequence[int] | None,
+        hidden: Sequence[int],
         design: Design,
     ) -> None:
         super().__init__()
-        plans, usual_hidden = PLANS[name]
+        plans = PLANS[name]
         self.names = list(scales)
         self.torsos = nn.ModuleList()
         features = shapes.get(VECTOR, (0,))[0]
@@ -51,7 +51,6 @@ class CNN(nn.Module):
                 )
             self.torsos.append(torso := _torso(channels, scale, fitting[0]))
             features += torso(torch.zeros(1, *shapes[key])).numel()
-        hidden = usual_hidden if hidden is None else hidden
         self.body = design.hidden_layers(features, hidden)
         self.head = Head([features, *hidden][-1], design)
 

@@ -107,7 +107,7 @@ class Replay:
         )
 
     def update(self, batch: Batch, errors: Array, losses: Array) -> None:
-        """Pass what `Learner.update` returned to the sampler, before anything else is added."""
+        """Pass what `Learner.update` returned to the sampler."""
         self.sampler.update(batch, errors, losses)
 
     def get_state(self) -> dict[str, Any]:

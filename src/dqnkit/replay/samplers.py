@@ -88,7 +88,7 @@ class Prioritized(_TreeSampler):
 
     def update(self, batch: Batch, errors: Array, losses: Array) -> None:
         nodes, starts = self.tree.nodes, self.tree.starts
-        largest = _prioritize(nodes, starts, batch.rows, errors, self.floor, self.alpha)
+        largest = _prioritize(nodes, starts, self.ready, batch.rows, errors, self.floor, self.alpha)
         self.new_mass = max(self.new_mass, largest)
 
 
@@ -110,7 +110,7 @@ class Threshold(_TreeSampler):
 
     def update(self, batch: Batch, errors: Array, losses: Array) -> None:
         eligible = (losses > self.threshold) | (batch.discount == 0)
-        self.tree.set(batch.rows, eligible.astype(float))
+        self.tree.set(batch.rows, (eligible & (self.ready[batch.rows] != 0)).astype(float))
 
 
 @kernel
@@ -150,10 +150,17 @@ def _exchange(nodes: Array, starts: Array, left: Array, came: Array, mass: float
 
 @kernel
 def _prioritize(
-    nodes: Array, starts: Array, rows: Array, errors: Array, floor: float, alpha: float
+    nodes: Array,
+    starts: Array,
+    ready: Array,
+    rows: Array,
+    errors: Array,
+    floor: float,
+    alpha: float,
 ) -> float:
     masses = np.empty(len(rows))
     for index, error in enumerate(errors):
         masses[index] = np.float32(abs(error) + floor) ** np.float32(alpha)
+        masses[index] *= ready[rows[index]] != 0  # it may have left since it was sampled
     sum_tree.assign(nodes, starts, rows, masses)
     return float(masses.max())
