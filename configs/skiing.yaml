@@ -9,7 +9,7 @@ env:
     - {channel: 1}
     - {darker_than: 110}
     - {resize: [78, 72]}
-    - {stack: 3}
+    - {stack: 2}
   reward: [skiing_gates, {scale: 0.002}]
   patience: 70
 agent:
@@ -19,16 +19,17 @@ agent:
   layer_norm: false
   normalize: false
   rule: {kind: scalar, loss: huber}
-  n_step: 5
+  n_step: 4
   gamma: 0.97
-  lr: {kind: linear, start: 7e-4, end: 2e-5, steps: 200_000}
+  lr: {kind: linear, start: 7e-4, end: 2e-5, steps: 300_000}
   batch_size: 32
   replay: {kind: prioritized, capacity: 100_000, alpha: 0.5}
   warmup: 2_000
   train_every: 8
   target_every: 1_000
-  epsilon: {kind: linear, start: 1.0, end: 0.02, steps: 20_000}
+  epsilon: {kind: linear, start: 0.2, end: 0.01, steps: 20_000}
+  exploration: {kind: persistent, longest: 8}  # or the far last gate is never found
   n_envs: 8
   workers: 1
-train: {steps: 200_000, eval_every: 50_000, eval_episodes: 16}
+train: {steps: 300_000, eval_every: 75_000, eval_episodes: 16}
 reference: {random: -17098, always straight: -9013, human: -4337, Agent57: -4203}

@@ -17,6 +17,7 @@ from dqnkit.rules.rule import Rule
 PAGE = Path(__file__).parents[1] / "docs" / "config.md"
 FAMILIES = STEP_LISTS | {
     "rule": Rule, "replay": dq.Sampler, "optimizer": Optimizer, "schedules": Schedule,
+    "exploration": dq.Persistent,
 }  # fmt: skip
 INTRO = f"""# Config reference
 

@@ -184,6 +184,14 @@ def test_schedules():
     assert rates == [1, 1, 1, 0.5, 0.5, 0.5, 0.3]
 
 
+def test_persistent_exploration_holds_actions_but_obeys_masks():
+    env = Sampled(spaces.Discrete(1), spaces.Discrete(1000))
+    dq.QLearning(env, epsilon=1, exploration=dq.Persistent(3), seed=0).learn(3000)
+    lengths = [len(list(run)) for _, run in itertools.groupby(env.played)]
+    np.testing.assert_allclose(np.bincount(lengths)[1:4] / len(lengths), [1 / 3] * 3, atol=0.04)
+    assert dq.QLearning(Masked, exploration="persistent").learn(300).episodes == 60
+
+
 def test_epsilon_is_the_share_of_random_actions():
     agent = dq.QLearning(
         Sampled(spaces.Discrete(1), spaces.Discrete(4)), epsilon=0.4, lr=1e-9, seed=0

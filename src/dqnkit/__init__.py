@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from dqnkit import report as report
     from dqnkit import testing as testing
     from dqnkit.agents.dqn import DQN as DQN
+    from dqnkit.agents.exploration import Persistent as Persistent
     from dqnkit.agents.learner import Learner as Learner
     from dqnkit.agents.loading import load as load
     from dqnkit.agents.loading import load_policy as load_policy
@@ -43,6 +44,7 @@ _retro_ids.register()
 _PACKAGES = ("report", "testing")
 _NAMES = {
     "agents.dqn": ["DQN"],
+    "agents.exploration": ["Persistent"],
     "agents.learner": ["Learner"],
     "agents.loading": ["load", "load_policy"],
     "agents.policy": ["Policy"],

@@ -29,6 +29,7 @@ def kernel(function: Function, **options: Any) -> Function:
     sources = b"".join(Path(file).read_bytes() for file in sorted(files | {__file__}))
     function.__qualname__ += f"_{zlib.crc32(sources):08x}"
 
+    options = {"_nrt": True} | options  # or a kernel would take after whichever calls it first
     compiled = numba.njit(fastmath=_FAST_MATH, error_model="numpy", forceinline=True, **options)(
         function
     )
@@ -78,7 +79,7 @@ def random_streams(seed: int | None, count: int = 1) -> Array:
     return np.random.SeedSequence(seed).generate_state(count, np.uint64)
 
 
-@kernel
+@lean_kernel
 def uniform(streams: Array, index: int) -> float:
     """The next number in [0, 1) from `streams[index]`, by SplitMix64 (Steele et al., 2014)."""
     streams[index] += np.uint64(0x9E3779B97F4A7C15)

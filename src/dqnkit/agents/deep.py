@@ -44,7 +44,7 @@ class DeepMethod(DeepValues):
     ) -> None:
         seed = settings["seed"]
         self.explorer = Explorer(
-            settings["epsilon"], settings["exploration"], derived_seed(seed, "explorer")
+            settings["epsilon"], settings["exploration"], lanes, derived_seed(seed, "explorer")
         )
         self.replay = Replay(
             encoder, actions, settings["replay"], n_step=settings["n_step"],

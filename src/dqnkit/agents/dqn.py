@@ -7,6 +7,7 @@ from pydantic import Field
 
 from dqnkit.agents.agent import Agent
 from dqnkit.agents.deep import DeepMethod, DeepValues
+from dqnkit.agents.exploration import Persistent
 from dqnkit.agents.schedules import Linear, Schedule
 from dqnkit.backends.optimizers import Adam, Optimizer
 from dqnkit.errors import SettingError
@@ -54,7 +55,7 @@ class DQN(Agent):
         target_every: Steps between moves of the target network; None has no target network.
         tau: How much of the way the target moves; 1 copies.
         epsilon: The chance of a random action: a number, a schedule, or a function of the step.
-        exploration: `(q_values, masks, epsilon, rng) -> indices`. Default: epsilon-greedy.
+        exploration: `Persistent`, or your own function. Default: epsilon-greedy.
         n_envs: Envs stepped side by side.
         workers: Processes that share the envs, and step them during updates; 0 uses none.
         seed: Fixes all of training. None draws one, which `agent.settings` then holds.
@@ -97,7 +98,7 @@ class DQN(Agent):
         target_every: Count | None = 400,
         tau: Annotated[float, Field(gt=0, le=1)] = 1.0,
         epsilon: Fraction | Schedule | Function = Linear(1.0, 0.03, 20_000),
-        exploration: Function | None = None,
+        exploration: Persistent | Function | None = None,
         n_envs: Lanes = 1,
         workers: Whole = 0,
         seed: Whole | None = None,

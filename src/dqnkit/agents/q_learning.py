@@ -4,6 +4,7 @@ from typing import Any
 
 from dqnkit.agents.agent import Agent
 from dqnkit.agents.dqn import Function, Lanes
+from dqnkit.agents.exploration import Persistent
 from dqnkit.agents.schedules import Linear, Schedule
 from dqnkit.agents.table import TableMethod, TableValues
 from dqnkit.kernels import Array
@@ -38,7 +39,7 @@ class QLearning(Agent):
         gamma: Fraction = 0.99,
         lr: Positive | Schedule | Function = 0.2,
         epsilon: Fraction | Schedule | Function = Linear(1.0, 0.05, 50_000),
-        exploration: Function | None = None,
+        exploration: Persistent | Function | None = None,
         n_envs: Lanes = 1,
         workers: Whole = 0,
         seed: Whole | None = None,

@@ -80,7 +80,7 @@ class TableMethod(TableValues):
     ) -> None:
         super().__init__(encoder, actions, settings)
         seed = derived_seed(settings["seed"], "explorer")
-        self.explorer = Explorer(settings["epsilon"], settings["exploration"], seed)
+        self.explorer = Explorer(settings["epsilon"], settings["exploration"], lanes, seed)
         self.lr, self.gamma = as_schedule(settings["lr"]), settings["gamma"]
         if isinstance(self.lr, Plateau) or max(self.lr.start, self.lr.end) > 1:
             raise SettingError(

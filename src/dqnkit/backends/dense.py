@@ -29,6 +29,8 @@ class DenseBackend(Backend):
         self.steps = 0
         self.design = design = network.head.design
         self.layers, self.offsets, self.sigmas = _lay_out(network)
+        self.shape = (design.actions, design.atoms)
+        self.columns = int(self.layers[-1]["column"] + self.layers[-1]["outputs"])
         size = self.sigmas * (1 + design.noisy)  # the sigmas mirror the layout of the means
         self.parameters, self.moments = _aligned(2, size), _aligned(2, size)
         self.gradient = _aligned(1, size)[0]
@@ -44,10 +46,13 @@ class DenseBackend(Backend):
         self.draw_noise()
 
     def predict(self, inputs: Any, noisy: bool = False) -> Array:
-        weights, design = self.weights if noisy else self.means, self.design
-        return kernels.predict(
-            weights, self.layers, self.fixed, _flat(inputs), design.actions, design.atoms
-        )
+        rows, weights = len(inputs), self.weights if noisy else self.means
+        work = self.deltas  # free between updates
+        if rows > self.batch:
+            work = np.empty(rows * self.columns, np.float32)
+        outputs = np.empty((rows, *self.shape), np.float32)
+        kernels.predict(weights, self.layers, self.fixed, _flat(inputs), work, outputs)
+        return outputs
 
     def forward(self, obs: Any, next_obs: Any, double: bool) -> tuple[Array, Array, Array]:
         if len(obs) != self.batch:
@@ -90,12 +95,10 @@ class DenseBackend(Backend):
     def _prepare(self, batch: int) -> None:
         self.batch = batch
         self.plan = Plan(batch, int((self.layers["inputs"] * self.layers["outputs"]).max()))
-        size = batch * int(self.layers[-1]["column"] + self.layers[-1]["outputs"])
+        size = batch * self.columns
         self.work, self.deltas = _aligned(3, size), _aligned(1, size)[0]
         self._online_work = self.work[ONLINE]
-        self.outputs = out = np.zeros(
-            (3, batch, self.design.actions, self.design.atoms), np.float32
-        )
+        self.outputs = out = np.zeros((3, batch, *self.shape), np.float32)
         self._results = [(out[ONLINE], out[chooser], out[TARGET]) for chooser in (TARGET, CHOOSER)]
 
     def _bind(self, network: Any, flat: Array) -> None:

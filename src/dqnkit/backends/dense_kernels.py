@@ -10,7 +10,7 @@ import numpy as np
 from numba import prange
 
 from dqnkit.backends.optimizers import TINY_MOMENT
-from dqnkit.kernels import Array, kernel
+from dqnkit.kernels import Array, kernel, lean_kernel
 
 LAYER = np.dtype(
     [
@@ -101,18 +101,14 @@ def _head(raw: Array, scale: np.float32, outputs: Array) -> None:
                     outputs[row, action, atom] += scale * value[atom]
 
 
-@kernel
+@lean_kernel
 def predict(
-    weights: Array, layers: Array, fixed: Array, inputs: Array, actions: int, atoms: int
-) -> Array:
-    batch = len(inputs)
-    work = np.empty(batch * (layers[-1].column + layers[-1].outputs), np.float32)
-    outputs = np.empty((batch, actions, atoms), np.float32)
-    _run(weights, layers, fixed, inputs, work, outputs, 0, batch)
-    return outputs
+    weights: Array, layers: Array, fixed: Array, inputs: Array, work: Array, outputs: Array
+) -> None:
+    _run(weights, layers, fixed, inputs, work, outputs, 0, len(inputs))
 
 
-@kernel
+@lean_kernel
 def forward(
     online: Array, target: Array, layers: Array, fixed: Array, obs: Array, next_obs: Array,
     work: Array, outputs: Array, passes: int, block: int,
@@ -128,7 +124,7 @@ def forward(
         _run(weights, layers, fixed, inputs, work[which], outputs[which], start, stop)
 
 
-@kernel
+@lean_kernel
 def backward(
     weights: Array, layers: Array, fixed: Array, work: Array, deltas: Array, output_gradient: Array,
     gradient: Array,
@@ -210,13 +206,13 @@ def _to_inputs(
             delta[row, i] = (delta[row, i] - mean - kept[row, i] * along) * inverse
 
 
-@kernel
+@lean_kernel
 def optimize(
     parameters: Array, gradient: Array, moments: Array, max_norm: float,
     rate: float, beta1: float, beta2: float, correction: float, eps: float,
 ) -> bool:  # fmt: skip
     """Clipping and Adam; with `beta1` 0 and `correction` 1, RMSProp. False if not finite."""
-    norm = np.sqrt(np.dot(gradient, gradient))
+    norm = _norm(gradient)
     if not norm < np.inf:
         return False
     clip = min(1.0, max_norm / (norm + 1e-6))
@@ -229,6 +225,11 @@ def optimize(
             np.float32(eps),
         )  # fmt: skip
     return True
+
+
+@kernel
+def _norm(vector: Array) -> float:
+    return float(np.sqrt(np.dot(vector, vector)))
 
 
 @kernel
@@ -246,7 +247,7 @@ def _adam(
         parameters[i] -= rate * mean / (np.sqrt(square) * correction + eps)
 
 
-@kernel
+@lean_kernel
 def blend(target: Array, online: Array, tau: float) -> None:
     share = np.float32(tau)
     for i in range(len(target)):

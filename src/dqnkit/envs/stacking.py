@@ -5,16 +5,16 @@ from typing import Any
 import numpy as np
 
 from dqnkit.envs.tick import STARTED
-from dqnkit.kernels import Array, copy_bytes, kernel, lean_kernel
+from dqnkit.kernels import Array, copy_bytes, lean_kernel
 
 
-@kernel
+@lean_kernel
 def copy_row(source: Array, row: int, destination: Array, to: int) -> None:
     width = source.shape[1]
     copy_bytes(source, row * width, destination, to * width, width)
 
 
-@kernel
+@lean_kernel
 def copy_stack(frames: Array, lanes: int, row: int, age: int, stacks: Array, to: int) -> None:
     """Fill `stacks[to]` with the frames that end at `row`, oldest first.
 

@@ -84,7 +84,7 @@ class Ring:
                 column[: len(state[name])] = state[name]
 
 
-@kernel
+@lean_kernel
 def _row(rows: Array, lanes: int, lane: int, position: int) -> int:
     return (position * lanes + lane) % len(rows)
 
@@ -117,7 +117,7 @@ def _add(
             append(lane, new_frames, new_masks, 0)
 
 
-@kernel
+@lean_kernel
 def _span(rows: Array, lanes: int, lane: int, position: int, written: int, n_step: int) -> int:
     """The one rule for what can be sampled: the steps in a row's transition, 0 or `PENDING`."""
     for step in range(n_step):

@@ -10,7 +10,7 @@ Network outputs have the shape (batch, actions, atoms), and go by three names:
 
 import numpy as np
 
-from dqnkit.kernels import Array, kernel
+from dqnkit.kernels import Array, lean_kernel
 from dqnkit.parts import Part
 from dqnkit.replay.batch import Batch
 
@@ -41,7 +41,7 @@ class Rule(Part):
         raise NotImplementedError
 
 
-@kernel
+@lean_kernel
 def best_action(q_values: Array, row: int, masks: Array, lane: int) -> int:
     """The first best action in `row` that `masks[lane]` allows, or `NO_ACTION`."""
     best = NO_ACTION
@@ -53,9 +53,13 @@ def best_action(q_values: Array, row: int, masks: Array, lane: int) -> int:
     return best
 
 
-@kernel
 def best_actions(q_values: Array, masks: Array) -> Array:
     actions = np.empty(len(masks), np.int64)
+    _fill_best(q_values, masks, actions)
+    return actions
+
+
+@lean_kernel
+def _fill_best(q_values: Array, masks: Array, actions: Array) -> None:
     for row in range(len(masks)):
         actions[row] = best_action(q_values, row, masks, row)
-    return actions

@@ -1,5 +1,6 @@
 """Holds Ctrl+C and SIGTERM back until the work at hand is whole."""
 
+import _signal  # `signal.signal` without its conversions to enums, which cost five times as much
 import signal
 import threading
 from collections.abc import Iterator
@@ -24,7 +25,7 @@ class HeldSignals:
         self.caught = None
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGINT, signal.SIGTERM):
-                self._handlers[number] = signal.signal(number, self._note)
+                self._handlers[number] = _signal.signal(number, self._note)
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -50,6 +51,6 @@ class HeldSignals:
     def _release(self) -> None:
         handlers, self._handlers = self._handlers, {}
         for number, handler in handlers.items():
-            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+            _signal.signal(number, _signal.SIG_DFL if handler is None else handler)
         if handlers and self.caught is not None:
             signal.raise_signal(self.caught)
