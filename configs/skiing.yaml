@@ -21,7 +21,7 @@ agent:
   rule: {kind: scalar, loss: huber}
   n_step: 4
   gamma: 0.97
-  lr: {kind: linear, start: 7e-4, end: 2e-5, steps: 300_000}
+  lr: {kind: linear, start: 7e-4, end: 2e-5, steps: 360_000}
   batch_size: 32
   replay: {kind: prioritized, capacity: 100_000, alpha: 0.5}
   warmup: 2_000
@@ -31,5 +31,5 @@ agent:
   exploration: {kind: persistent, longest: 8}  # or the far last gate is never found
   n_envs: 8
   workers: 1
-train: {steps: 300_000, eval_every: 75_000, eval_episodes: 16}
+train: {steps: 360_000, eval_every: 60_000, eval_episodes: 16}
 reference: {random: -17098, always straight: -9013, human: -4337, Agent57: -4203}

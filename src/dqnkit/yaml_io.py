@@ -40,7 +40,7 @@ def parse(source: bytes | str, name: str) -> Any:
 def dump(data: Any) -> str:
     yaml, text = YAML(typ="safe", pure=True), io.StringIO()
     yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
-    yaml.width = 100
+    yaml.default_flow_style = False
     yaml.dump(data, text)
     return text.getvalue()
 

@@ -133,7 +133,8 @@ class DeepMethod(DeepValues):
 
     def describe(self) -> str:
         backend = self.learner.backend
-        return f"{type(backend.online).__name__} on the {backend}"
+        caveat = "" if self.target_every else ", with no target network"
+        return f"{type(backend.online).__name__} on the {backend}{caveat}"
 
     def large_arrays(self) -> dict[str, Array]:
         """Those that a checkpoint is read straight into, by their place in `get_state`."""

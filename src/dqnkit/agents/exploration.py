@@ -44,10 +44,8 @@ class Explorer:
             return self._epsilon_greedy(q_values, masks, epsilon)
         actions = np.asarray(self.policy(q_values, masks.copy(), epsilon, self.rng))
         is_index = actions.shape == (len(masks),) and actions.dtype.kind in "iu"
-        if (
-            not is_index
-            or not (masks & (np.arange(masks.shape[1]) == actions[:, None])).any(1).all()
-        ):
+        every = np.arange(masks.shape[1])
+        if not is_index or not (masks & (every == actions[:, None])).any(1).all():
             raise SettingError(
                 f"exploration must give one allowed action index for each env, not {actions!r}"
             )
