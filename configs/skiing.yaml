@@ -11,7 +11,7 @@ env:
     - {resize: [78, 72]}
     - {stack: 2}
   reward: [skiing_gates, {scale: 0.002}]
-  patience: 70
+  patience: 110
 agent:
   network: small
   double: true
@@ -19,7 +19,7 @@ agent:
   layer_norm: false
   normalize: false
   rule: {kind: scalar, loss: huber}
-  n_step: 4
+  n_step: 3
   gamma: 0.97
   lr: {kind: linear, start: 7e-4, end: 2e-5, steps: 360_000}
   batch_size: 32
@@ -27,8 +27,8 @@ agent:
   warmup: 2_000
   train_every: 8
   target_every: 1_000
-  epsilon: {kind: linear, start: 0.2, end: 0.01, steps: 20_000}
-  exploration: {kind: persistent, longest: 8}  # or the far last gate is never found
+  epsilon: {kind: linear, start: 0.03, end: 0.003, steps: 360_000}
+  exploration: {kind: persistent, longest: 12}  # or the far last gate is never found
   n_envs: 8
   workers: 1
 train: {steps: 360_000, eval_every: 60_000, eval_episodes: 16}

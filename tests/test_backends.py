@@ -144,6 +144,13 @@ def test_a_loss_in_torch_equals_the_built_in_rule():
         dq.Learner(BOX, THREE, rule=dq.Loss(lambda *a: squared(*a).mean())).update(batch)
 
 
+def test_another_agents_network_is_checked_like_any_module():
+    network = dq.DQN("CartPole-v1").network
+    assert dq.DQN("CartPole-v1", network=network).backend == "autograd"
+    with pytest.raises(SettingError, match="3 outputs are needed"):
+        dq.Learner(spaces.Box(0, 1, (4,)), THREE, network=network)
+
+
 def test_batch_norm_and_dropout():
     network = nn.Sequential(nn.Linear(5, 8), nn.BatchNorm1d(8), nn.Dropout(0.5), nn.Linear(8, 3))
     agent = dq.DQN(Sampled(BOX, THREE), network=network, warmup=20, target_every=100, seed=0)

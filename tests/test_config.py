@@ -1,10 +1,13 @@
 """Configs: numbers as people type them, errors that name the key, limits, and users' code."""
 
+import os
+
 import pytest
 
 import dqnkit as dq
 from dqnkit.errors import SettingError
 from dqnkit.experiments.config import Config, parse_overrides
+from dqnkit.parts import import_object
 
 BASE = "env: {id: CartPole-v1}\n"
 
@@ -129,6 +132,19 @@ def test_an_override_reaches_into_a_default_and_a_short_form(read):
     )
     assert config.keywords()["replay"] == dq.Prioritized(alpha=1)
     assert config.keywords()["epsilon"].end == 0
+
+
+def test_a_delta_chooses_huber_and_dates_stay_text(read):
+    config = read("env: {id: X, kwargs: {start: 2020-01-01, pay: {0: 1}}}", "agent.rule.delta=2")
+    assert config.keywords()["rule"] == dq.Scalar("huber", 2)
+    assert config.data()["env"]["kwargs"] == {"start": "2020-01-01", "pay": {0: 1}}
+
+
+def test_an_edited_file_is_imported_again(tmp_path):
+    for value in (1, 2):
+        (tmp_path / "mine.py").write_text(f"value = {value}")
+        os.utime(tmp_path / "mine.py", (value, value))
+        assert import_object("mine.py:value", tmp_path) == value
 
 
 def test_users_code_beside_the_config_takes_arguments(read):

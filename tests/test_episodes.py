@@ -56,6 +56,15 @@ def test_a_vector_envs_masks_are_obeyed_and_stored(mode):
     assert agent.evaluate(7).lengths.tolist() == [5] * 7
 
 
+def test_idle_envs_of_a_vector_env_obey_their_masks():
+    class NeverFirst(Masked):
+        def deal(self):
+            self.mask = np.int8([0, 1, 1, 1])
+            return self.mask.copy(), {"action_mask": self.mask.copy()}
+
+    assert dq.DQN(lambda: SyncVectorEnv([NeverFirst] * 3)).evaluate(2).lengths.tolist() == [5, 5]
+
+
 def test_returns_never_mix_envs():
     vector = SyncVectorEnv([lambda: Counter([1] * 99), lambda: Counter([100] * 99)])
     agent = collect(vector, 60, n_step=2, replay=dq.Uniform(10))

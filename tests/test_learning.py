@@ -40,6 +40,18 @@ def test_the_size_of_rewards_does_not_matter(unit):
     np.testing.assert_allclose(agent.q_values(np.arange(4)) / unit, Chain.true_q(0.8), atol=0.02)
 
 
+@pytest.mark.parametrize("optimizer", ["adam", "nadam"])
+def test_a_goal_that_the_warm_up_never_saw_gets_its_value(optimizer):
+    class LateGoal(Sampled):
+        def step(self, action):
+            self.played.append(action)
+            return 0, 10.0 if action and len(self.played) > 300 else -0.001, True, False, {}
+
+    settings = FAST | {"replay": dq.Uniform(400), "optimizer": optimizer}
+    agent = dq.DQN(LateGoal(spaces.Discrete(1)), **settings).learn(1800)
+    np.testing.assert_allclose(agent.q_values(0), [0, 10], atol=0.05)
+
+
 @pytest.mark.parametrize("n_envs", [1, 8])
 def test_the_table_finds_the_true_values(n_envs):
     agent = dq.QLearning(Chain, gamma=0.8, epsilon=1, lr=0.5, n_envs=n_envs, seed=0).learn(4000)

@@ -132,6 +132,19 @@ def test_resume_does_not_take_over_other_peoples_files(tmp_path):
     assert (tmp_path / "episodes.csv").read_text() == "precious"
 
 
+def test_a_users_own_config_yaml_is_never_taken_for_a_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("config.yaml").write_text(text := "# mine\n" + yaml_io.dump(TINY | {"seed": None}))
+    first = dq.run("config.yaml", {"train.steps": 100})
+    first.agent.save(".")
+    with pytest.raises(EnvError):
+        dq.run("config.yaml", {"env.id": "Typo-v0"})
+    assert dq.run("config.yaml", {"train.steps": 150}, resume=True).folder == first.folder
+    with pytest.raises(FileError, match=r"already holds config\.yaml"):
+        dq.run("config.yaml", out=".", resume=True)
+    assert Path("config.yaml").read_text() == text
+
+
 def test_a_run_without_its_checkpoint_is_not_started_over(tmp_path):
     dq.run(TINY, out=tmp_path)
     (tmp_path / "checkpoint.safetensors").unlink()

@@ -1,5 +1,6 @@
 """Saves resume exactly, and files are safe to open."""
 
+import collections
 import json
 import random
 import shutil
@@ -145,6 +146,71 @@ def test_a_strangers_file_imports_nothing(saved, monkeypatch, settings):
     with pytest.raises(dq.DqnkitError):
         dq.load(saved)
     assert "stranger" not in sys.modules
+
+
+def test_built_in_steps_beside_a_users_cannot_be_dropped(tmp_path):
+    steps = {"reward": [abs, {"scale": 0.1}], "preprocess": [abs, "difference"]}
+    dq.DQN("CartPole-v1", **steps).save(tmp_path)
+    with pytest.raises(
+        SettingError, match=r"reward cannot change: it is \['abs', .*'factor': 0\.1"
+    ):
+        dq.load(tmp_path, **steps | {"reward": abs})
+    with pytest.raises(SettingError, match="preprocess cannot change"):
+        dq.load_policy(tmp_path, preprocess=[abs])
+    assert dq.load(tmp_path, **steps).steps == 0
+
+
+def test_a_users_sampler_keeps_its_capacity(tmp_path):
+    class Mine(dq.Uniform):
+        pass
+
+    dq.DQN("CartPole-v1", replay=Mine(200)).learn(300).save(tmp_path)
+    with pytest.raises(SettingError, match="capacity cannot change: it is 200"):
+        dq.load(tmp_path, replay=Mine())
+
+
+def test_env_kwargs_come_back_as_they_were(tmp_path):
+    kwargs = {"rewards": {0: 1.5, 1: 2}, "ending": ("a", 1)}
+    dq.DQN(Counter, env_kwargs=kwargs).save(tmp_path)
+    assert dq.load(tmp_path, env=Counter).settings["env_kwargs"] == kwargs
+
+
+class Deals(Masked):
+    def deal(self):
+        self.np_random = np.random.default_rng()
+        return super().deal()
+
+
+class Unsavable(Counter):
+    def get_state(self):
+        return {"queue": collections.deque()}
+
+    def set_state(self, state):
+        pass
+
+
+class Legacy(Unrepeatable):
+    def reset(self, **keywords):
+        self.np_random = np.random.RandomState(0)
+        return super().reset()
+
+    def step(self, action):
+        return *super().step(action)[:3], self.np_random.rand() < 0.6, {}
+
+
+@pytest.mark.parametrize("env", [Deals, Unsavable, Legacy])
+def test_no_env_can_cost_the_learner(tmp_path, caplog, env):
+    dq.DQN(env, n_envs=8, **SMALL).learn(192).save(tmp_path)
+    assert dq.load(tmp_path, env=env).learn(8).steps == 200
+    assert "were cut" in caplog.text
+
+
+def test_loading_a_policy_leaves_a_live_module_alone(tmp_path):
+    agent = dq.DQN("CartPole-v1", network=(module := dropout_network((4,), 2)), warmup=9)
+    agent.export(tmp_path / "policy")
+    before = agent.learn(50).q_values(np.ones(4))
+    dq.load_policy(tmp_path / "policy", network=module)
+    assert np.array_equal(agent.q_values(np.ones(4)), before)
 
 
 def test_bad_files_are_named_with_the_cause(saved, tmp_path):

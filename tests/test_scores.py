@@ -38,6 +38,17 @@ def test_a_reward_step_gets_what_it_names():
         dq.DQN(Counter, reward=lambda reward, done: reward)
 
 
+def test_evaluation_never_calls_a_users_reward_step():
+    calls = []
+    result = dq.DQN(Counter, reward=lambda reward: calls.append(reward) or 0).evaluate(1)
+    assert (calls, result.mean) == ([], 2)
+    assert np.isnan(result.obtained_q)
+
+
+def test_a_longer_time_limit_lifts_the_cap():
+    assert dq.DQN(Counter, wrappers=[{"time_limit": 50_000}]).task.time_limit == 50_000
+
+
 class Lives(Counter):
     """Three lives of two steps and five points each."""
 

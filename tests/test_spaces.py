@@ -108,9 +108,16 @@ def test_pixels_are_scaled_once(high, dtype):
     )
 
 
-def test_an_ambiguous_layout_asks():
+def test_a_users_step_keeps_an_image_an_image_at_its_scale():
+    space = spaces.Box(0, 1, (20, 20, 3), np.uint8)
+    encoder = Encoder(space, ["grey", np.squeeze, {"stack": 4}])
+    assert (encoder.shape, encoder.scales) == ((4, 20, 20), {"image": 1})
+
+
+@pytest.mark.parametrize("shape", [(3, 40, 3), (5, 4, 26), (10, 10, 10)])
+def test_an_ambiguous_layout_asks(shape):
     with pytest.raises(SettingError, match="channels_first, channels_last"):
-        dq.DQN(Sampled(pixels(3, 40, 3)))
+        dq.DQN(Sampled(pixels(*shape)))
     assert Encoder(pixels(3, 40, 4), ["channels_last"]).shape == (4, 3, 40)
     assert Encoder(pixels(3, 40, 4), ["channels_first"]).shape == (3, 40, 4)
 

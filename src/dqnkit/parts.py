@@ -136,14 +136,14 @@ def build_steps(entries: Any, family: type[Part], path: str) -> list[Any]:
 
 
 def describe(value: Any) -> Any:
-    """`value` as JSON data. What a user wrote is only named, under the key `USER_CODE`."""
+    """`value` as plain data. What a user wrote is only named, under the key `USER_CODE`."""
     if isinstance(value, np.generic):
         return value.item()
     if value is None or isinstance(value, str | int | float):
         return value
     if isinstance(value, list | tuple):
-        return [describe(item) for item in value]
-    if isinstance(value, dict) and all(isinstance(key, str) for key in value):
+        return (tuple if isinstance(value, tuple) else list)(map(describe, value))
+    if isinstance(value, dict) and all(isinstance(key, str | int | float) for key in value):
         return {key: describe(item) for key, item in value.items()}
     if isinstance(value, Part) and _is_ours(type(value)):
         return {"kind": value.kind, **describe(value.settings())}
@@ -153,7 +153,7 @@ def describe(value: Any) -> Any:
 def has_user_code(described: Any) -> bool:
     if isinstance(described, dict):
         return USER_CODE in described or any(map(has_user_code, described.values()))
-    return isinstance(described, list) and any(map(has_user_code, described))
+    return isinstance(described, list | tuple) and any(map(has_user_code, described))
 
 
 def import_object(path: str, folder: Path = Path()) -> Any:
@@ -161,10 +161,11 @@ def import_object(path: str, folder: Path = Path()) -> Any:
     source, _, name = path.rpartition(":")
     try:
         if source.endswith(".py"):
-            module = _import_file((folder / source).resolve())
+            file = (folder / source).resolve()
+            module = _import_file(file, file.stat().st_mtime_ns)
         else:
-            if (location := str(folder.resolve())) not in sys.path:
-                sys.path.append(location)
+            places = dict.fromkeys(str(place.resolve()) for place in (folder, Path()))
+            sys.path.extend([place for place in places if place not in sys.path])
             module = importlib.import_module(source)
         return functools.reduce(getattr, name.split("."), module)
     except (ImportError, AttributeError, OSError, SyntaxError, ValueError) as error:
@@ -172,13 +173,15 @@ def import_object(path: str, folder: Path = Path()) -> Any:
 
 
 @functools.cache
-def _import_file(file: Path) -> Any:
+def _import_file(file: Path, edited: int) -> Any:
     name = f"{file.stem.replace('.', '_')}_{zlib.crc32(bytes(file)):08x}"
     spec = importlib.util.spec_from_file_location(name, file)
-    assert spec and spec.loader
+    assert spec
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     sys.path.append(str(file.parent))  # for the file's own imports
-    spec.loader.exec_module(module)
+    exec(
+        compile(file.read_bytes(), file, "exec", dont_inherit=True), vars(module)
+    )  # never a stale .pyc
     cloudpickle.register_pickle_by_value(module)  # workers cannot import it by this name
     return module
 

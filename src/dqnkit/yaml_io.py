@@ -6,12 +6,20 @@ from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML, YAMLError, events
+from ruamel.yaml.constructor import SafeConstructor
 
 from dqnkit.errors import SettingError
 
 MAX_BYTES = 64 * 1024
 MAX_DEPTH = 16
 MAX_VALUES = 10_000  # with aliases expanded
+
+
+class _Constructor(SafeConstructor):
+    """Leaves dates as text, as YAML 1.2 does."""
+
+
+_Constructor.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.construct_yaml_str)
 
 
 def read_file(path: Path) -> Any:
@@ -28,7 +36,9 @@ def parse(source: bytes | str, name: str) -> Any:
         raise SettingError(f"{name} is larger than the limit of {MAX_BYTES // 1024} KiB")
     try:
         _inspect(source)
-        return YAML(typ="safe", pure=True).load(source)
+        yaml = YAML(typ="safe", pure=True)
+        yaml.Constructor = _Constructor
+        return yaml.load(source)
     except (YAMLError, ValueError, TypeError) as error:
         mark = getattr(error, "problem_mark", None)
         problem = getattr(error, "problem", None) or " ".join(str(error).split())

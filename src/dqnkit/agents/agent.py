@@ -119,7 +119,7 @@ class Agent:
 
     def save(self, folder: PathLike) -> None:
         """Write all that is needed to go on, for `dq.load`. Replaces an earlier save."""
-        if (Path(folder) / run_folder.CONFIG).exists():
+        if run_folder.holds_run(Path(folder)):
             raise FileError(
                 f"{folder} holds a run, whose checkpoint this would replace: save elsewhere"
             )

@@ -2,20 +2,15 @@
 
 from typing import Any
 
-import numpy as np
-
 from dqnkit.agents.exploration import Explorer
 from dqnkit.agents.learner import Learner
+from dqnkit.agents.scales import CHECK_EVERY, fit_scales
 from dqnkit.agents.schedules import Plateau, as_schedule
-from dqnkit.envs.encoding import VECTOR, Encoder
+from dqnkit.envs.encoding import Encoder
 from dqnkit.envs.spaces import Actions
-from dqnkit.envs.tick import STEPPED
 from dqnkit.kernels import Array, derived_seed
 from dqnkit.parts import describe, parameters
 from dqnkit.replay.replay import Replay
-from dqnkit.rules.categorical import Categorical
-
-FITTED_ROWS = range(100, 10_000)  # fewer say too little about scales, and more are not needed
 
 
 class DeepValues:
@@ -88,40 +83,15 @@ class DeepMethod(DeepValues):
 
     def _update(self, steps: int, episodes: int) -> None:
         replay, learner, lr = self.replay, self.learner, self.lr
-        if self.normalize and not self.updates and len(replay) >= FITTED_ROWS.start:
-            self._fit_scales()
         while self.owed:
+            if self.updates % CHECK_EVERY == 0 and self.normalize:
+                fit_scales(learner, replay, self.updates)
             batch = replay.sample(self.batch_size, steps)
             replay.update(batch, *learner.update(batch, lr.value(steps, episodes)))
             if isinstance(lr, Plateau):
                 lr.hear(learner.loss)
             self.owed -= 1
             self.updates += 1
-
-    def _fit_scales(self) -> None:
-        """Fix the network's input and output scales, once, from what the warm-up saw."""
-        from dqnkit.networks.build import fit_scales
-
-        ring, vectors = self.replay.ring, None
-        rows = ring.rows[: ring.filled()]
-        paid = abs(rows["reward"][(rows["events"] & STEPPED != 0) & (rows["reward"] != 0)])
-        value = (
-            float(paid.mean())
-            if len(paid) and not isinstance(self.learner.rule, Categorical)
-            else 1.0
-        )
-        if VECTOR in self.encoder.shapes:
-            inputs = self._some_inputs(FITTED_ROWS.stop)
-            vectors = inputs[VECTOR] if isinstance(inputs, dict) else inputs
-        for network in (self.learner.backend.online, self.learner.backend.target):
-            fit_scales(network, self.encoder, vectors, value)
-        self.learner.gain = min(value, 1.0) ** -2
-
-    def _some_inputs(self, count: int) -> Any:
-        """Stored observations, evenly spread. Unlike sampling, this changes nothing."""
-        ready = np.flatnonzero(self.replay.ring.spans[: self.replay.ring.filled()])
-        rows = np.ascontiguousarray(ready[:: -(-len(ready) // count)])
-        return self.replay.gather(rows, np.ones(len(rows), np.float32)).obs
 
     def metrics(self, stacks: Array, steps: int, episodes: int) -> dict[str, float]:
         return {

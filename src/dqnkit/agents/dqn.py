@@ -40,7 +40,7 @@ class DQN(Agent):
         dueling: Give the head a state value. Default: on for built-in networks.
         noisy: Explore with noisy layers. Usually goes with `epsilon=0`.
         layer_norm: Normalise each hidden layer. Default: on for the built-in MLP.
-        normalize: Fix a built-in network's input and output scales from the warm-up's data.
+        normalize: Fit a built-in network's input and output scales to the data.
         rule: `Scalar`, `Categorical`, `Quantile` or `Loss`.
         n_step: Rewards in a return, before it bootstraps.
         gamma: The discount.

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
@@ -38,13 +39,14 @@ class Evaluator:
             self.close()
             self._pool = self.task.evaluation_pool(size)
         try:
-            return evaluate(
+            result = evaluate(
                 self._pool, self.task.encoder, q_values, episodes, seed, limit, self.gamma
             )
         except Exception:
             with suppress(Exception):  # the first error is the one to report
                 self.close()
             raise
+        return result if self.task.shapes_evaluation else replace(result, obtained_q=np.nan)
 
     def baselines(
         self, episodes: int, seed: int | None = None, max_steps: int | None = None

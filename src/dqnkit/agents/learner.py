@@ -67,7 +67,8 @@ class Learner:
         self.network = build_network(network, hidden, encoder, design, seed)
         self.backend: Any = choose_backend(
             self.network, encoder, shape, optimizer=optimizer, has_target=has_target,
-            needs_autograd=isinstance(rule, Loss), device=device, precision=precision, seed=seed,
+            needs_autograd=isinstance(rule, Loss) or not is_built_in,
+            device=device, precision=precision, seed=seed,
         )  # fmt: skip
 
     def q_values(self, inputs: Inputs, explore: bool = False) -> Array:

@@ -1,5 +1,7 @@
 """Opens saved agents and policies. Nothing that a file names is imported or run."""
 
+import copy
+import re
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +39,7 @@ def load(path: PathLike, **changes: Any) -> Agent:
     Pass the parts that you wrote (`env=`, `network=`, ...), and any settings to change.
     """
     with SavedFile(find(path, CHECKPOINT)) as file:
-        kind, saved = Agent.kinds()[file.tree["kind"]], file.tree["settings"]
+        kind, saved = Agent.kinds()[file.tree["kind"]], file.read("settings")
         if "method" not in file.tree:
             raise FileError(f"{file.path} holds a policy alone: open it with load_policy")
         agent = kind(**_with_user_code(file, list(saved), changes))
@@ -60,16 +62,19 @@ def load_policy(path: PathLike, **parts: Any) -> Policy:
     Pass `network=` or `preprocess=` if you wrote them. It runs on the CPU unless given `device=`.
     """
     with SavedFile(find(path, BEST, CHECKPOINT)) as file:
-        kind, saved = Agent.kinds()[file.tree["kind"]], file.tree["settings"]
+        kind, saved = Agent.kinds()[file.tree["kind"]], file.read("settings")
         needed = [name for name in POLICY_SETTINGS if name in saved]
         if saved.get("rule", {}).get("kind") == "loss":  # it has no part in acting
             needed.remove("rule")
         given = _with_user_code(file, needed, parts)
+        if hasattr(given.get("network"), "state_dict"):  # an agent may still be training it
+            given["network"] = copy.deepcopy(given["network"])
         settings = {"device": "cpu"} | check(kind, given | {"env": None})
         spaces = file.read("spaces")
         encoder = Encoder(
             space_from_data(spaces["observation"]), settings["preprocess"], kind.one_hot
         )
+        _require_same("preprocess", saved["preprocess"], encoder.preprocess, file)
         actions = Actions(space_from_data(spaces["action"]), spaces["buttons"])
         values = kind.values_type(encoder, actions, settings)
         values.set_weights(file.read("weights"))
@@ -93,45 +98,49 @@ def is_code(name: str, value: Any) -> bool:
 
 
 def _with_user_code(file: SavedFile, names: list[str], given: dict[str, Any]) -> dict[str, Any]:
-    saved = file.tree["settings"]
+    saved = file.read("settings")
     reject_unknown(given, parameters(Agent.kinds()[file.tree["kind"]]), "")
     if missing := [name for name in names if is_code(name, saved[name]) and name not in given]:
         raise FileError(
             f"{file.path} was made with code that it does not hold; pass "
-            + ", ".join(f"{name}= (it was {_names_in(saved[name])})" for name in missing)
+            + ", ".join(f"{name}= (it was {_shown(saved[name])})" for name in missing)
         )
-    settings = {name: saved[name] for name in names} | given
-    return (
-        settings | {"device": given.get("device", "auto")}
-        if settings.get("device", "cpu") != "cpu"
-        else settings
-    )
+    if saved.get("device", "cpu") != "cpu":  # this machine may lack it
+        saved["device"] = "auto"
+    return {name: saved[name] for name in names} | given
 
 
-def _names_in(described: Any) -> str:
-    if isinstance(described, dict | list):
-        items = described.values() if isinstance(described, dict) else described
-        if isinstance(described, dict) and USER_CODE in described:
-            return repr(described[USER_CODE])
-        return " and ".join(_names_in(item) for item in items if has_user_code(item))
-    return repr(described)
+def _shown(described: Any) -> str:
+    return re.sub(rf"{{'{USER_CODE}': ('[^']*')}}", r"\1", repr(described))
+
+
+def _matches(saved: Any, now: Any) -> bool:
+    """Equal, but for users' code, which a file knows only by name."""
+    if isinstance(saved, dict) and USER_CODE in saved:
+        return now is not None
+    if isinstance(saved, dict) and isinstance(now, dict):
+        return saved.keys() == now.keys() and all(_matches(saved[key], now[key]) for key in saved)
+    if isinstance(saved, list | tuple) and isinstance(now, list | tuple):
+        return len(saved) == len(now) and all(map(_matches, saved, now))
+    return bool(saved == now)
+
+
+def _require_same(name: str, saved: Any, now: Any, file: SavedFile) -> None:
+    if not _matches(saved, now := describe(now)):
+        raise SettingError(
+            f"{name} cannot change: it is {_shown(saved)} in {file.path}, not {_shown(now)}"
+        )
 
 
 def _refuse_changes(agent: Agent, file: SavedFile) -> None:
-    saved, now = file.tree["settings"], describe(agent.settings)
+    saved, now = file.read("settings"), agent.settings
     fixed = set(saved) - CHANGEABLE
     if None in (saved.get("target_every", 1), now.get("target_every", 1)):
         fixed.add("target_every")
-    if has_user_code(now["env"]):  # the user's own build of the same env
-        fixed -= {"env", "env_kwargs"}
+    if not isinstance(now["env"], str):  # the user's own build of the same env
+        fixed -= {"env", "env_kwargs"} if isinstance(saved["env"], str) else {"env"}
     for name in sorted(fixed):
-        if now[name] != saved[name] and not (
-            is_code(name, saved[name]) and is_code(name, now[name])
-        ):
-            raise SettingError(
-                f"{name} cannot change when training goes on: "
-                f"it is {saved[name]} in {file.path}, not {now[name]}"
-            )
+        _require_same(name, saved[name], now[name], file)
     spaces = file.read("spaces")
     for role, space in (
         ("observation", agent.task.encoder.space),

@@ -136,6 +136,9 @@ class AutogradBackend(Backend):
                         moment.masked_fill_(moment.abs() < TINY_MOMENT, 0)
         return True
 
+    def restart_optimizer(self) -> None:
+        self.optimizer.state.clear()
+
     @torch.no_grad()
     def move_target(self, tau: float) -> None:
         pairs = [

@@ -44,6 +44,10 @@ class Backend:
         """Clip and apply the gradient. False, with nothing changed, if it is not finite."""
         raise NotImplementedError
 
+    def restart_optimizer(self) -> None:
+        """Forget the moments of earlier gradients."""
+        raise NotImplementedError
+
     def move_target(self, tau: float) -> None:
         """Move the target's parameters and buffers `tau` of the way to the online network's."""
         raise NotImplementedError

@@ -87,6 +87,9 @@ class DenseBackend(Backend):
         self.steps += applied
         return applied
 
+    def restart_optimizer(self) -> None:
+        self.moments[:], self.steps = 0, 0
+
     def move_target(self, tau: float) -> None:
         kernels.blend(self.parameters[TARGET], self.means, tau)
         if self.design.noisy:

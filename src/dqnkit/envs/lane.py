@@ -107,6 +107,12 @@ class Lane:
 
     def set_state(self, state: dict[str, Any], frame: Any) -> bool:
         """Go back to a saved moment, at which the env showed `frame`. False if that fails."""
+        try:
+            return self._restore(state, frame)
+        except Exception:  # such as a replayed move that is illegal in another deal
+            return False
+
+    def _restore(self, state: dict[str, Any], frame: Any) -> bool:
         if self.replays != ("played" in state):
             return False
         self.start(state.get("seed", 0))
@@ -120,6 +126,8 @@ class Lane:
             self._return_to(state["origin"])
             self.start()
         for index in state["played"].tolist():
+            if not self.tick.masks[self.row, index]:
+                return False
             self.step(index)
             if self.tick.events[self.row] & ENDED:
                 return False
@@ -127,7 +135,11 @@ class Lane:
 
     def _between_episodes(self) -> Any:
         core = self.env.unwrapped
-        return core.get_state() if self._core_saves else core.np_random.bit_generator.state
+        if self._core_saves:
+            return core.get_state()
+        return (
+            core.np_random.bit_generator.state if hasattr(core.np_random, "bit_generator") else None
+        )
 
     def _return_to(self, origin: Any) -> None:
         if self._core_saves:

@@ -95,7 +95,7 @@ class _FindChannels(ChannelsFirst):
         if image.ndim == 2:
             return np.atleast_3d(image)
         first, middle, last = image.shape
-        if first == last or (max(first, last) <= 4 and middle not in (first, last)):
+        if first == last or ((first <= 4) == (last <= 4) and middle not in (first, last)):
             raise SettingError(
                 f"observations of shape {image.shape} could have their channels first or last: "
                 "start preprocess with channels_first, channels_last or flatten"
@@ -205,18 +205,24 @@ def frame_steps(space: Space[Any], steps: Sequence[Any]) -> tuple[list[Any], Spa
     """
     chosen: list[Callable[[Any], Any]] = []
     layout_known = False
+
+    def add(step: Callable[[Any], Any]) -> None:
+        nonlocal space
+        chosen.append(step)
+        space = _space_after(step, space)
+
     for step in [*filter(callable, steps), None]:
         needs_layout = step is None or isinstance(step, ImageStep)
         if needs_layout and not layout_known and _has_image(space):
             if not isinstance(step, ChannelsFirst | ChannelsLast | Flatten):
-                chosen.append(_FindChannels())
-                space = _space_after(chosen[-1], space)
+                add(_FindChannels())
             layout_known = True
         if isinstance(step, ImageStep) and not _has_image(space):
             raise SettingError(f"preprocess: {step.kind} needs an image, but gets {space}")
         if step is not None:
-            chosen.append(step)
-            space = _space_after(step, space)
+            add(step)
+            if layout_known and not isinstance(step, ImageStep) and _has_image(space):
+                add(ChannelsLast())  # OpenCV's functions drop a single channel
     return chosen, space
 
 
@@ -232,7 +238,12 @@ def _has_image(space: Space[Any]) -> bool:
 
 def _space_after(step: Callable[[Any], Any], space: Space[Any]) -> Space[Any]:
     if not isinstance(step, ImageStep):
-        return _space_of(step(_example(space)))
+        after = _space_of(example := step(_example(space)))
+        if isinstance(space, spaces.Box) and np.asarray(example).dtype == space.dtype:
+            low, high = space.low.min(), space.high.max()
+            if low <= np.min(example) and np.max(example) <= high and is_image(space.shape):
+                return spaces.Box(low, high, np.shape(example), space.dtype.type)  # same scale
+        return after
     if isinstance(space, spaces.Dict):
         return spaces.Dict({key: _space_after(step, item) for key, item in space.items()})
     if isinstance(space, spaces.Tuple):

@@ -75,7 +75,7 @@ class EnvSource:
         return (
             isinstance(self.env, str)
             and self.env.startswith("dqnkit/")
-            and gym.spec(self.env).vector_entry_point is not None
+            and getattr(self.spec, "vector_entry_point", None) is not None
             and not (self.wrappers or self.preprocess)
         )
 

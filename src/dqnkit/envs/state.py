@@ -19,18 +19,18 @@ _KNOWN: dict[type, tuple[str, ...]] = {
 
 def can_save(env: Any) -> bool:
     """Whether the env and every wrapper around it can give its state."""
-    return all(_follows(layer) or type(layer) in _KNOWN for layer in _layers(env))
+    return all(_follows(layer) or type(layer) in _KNOWN for layer in layers(env))
 
 
 def get_state(env: Any) -> list[Any]:
     return [
         layer.get_state() if _follows(layer) else [getattr(layer, n) for n in _KNOWN[type(layer)]]
-        for layer in _layers(env)
+        for layer in layers(env)
     ]
 
 
 def set_state(env: Any, states: list[Any]) -> None:
-    for layer, state in zip(_layers(env), states, strict=True):
+    for layer, state in zip(layers(env), states, strict=True):
         if _follows(layer):
             layer.set_state(state)
         else:
@@ -41,7 +41,7 @@ def _follows(layer: Any) -> bool:
     return hasattr(type(layer), "get_state") and hasattr(type(layer), "set_state")
 
 
-def _layers(env: Any) -> Iterator[Any]:
+def layers(env: Any) -> Iterator[Any]:
     while isinstance(env, Wrapper | VectorWrapper):
         yield env
         env = env.env

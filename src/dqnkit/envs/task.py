@@ -1,6 +1,5 @@
 """A task: an env with everything that the settings add to it. It hands out pools."""
 
-import dataclasses
 from typing import Any
 
 from gymnasium.vector import VectorEnv
@@ -13,6 +12,7 @@ from dqnkit.envs.preprocess import Preprocess
 from dqnkit.envs.rewards import Reward
 from dqnkit.envs.source import EnvSource
 from dqnkit.envs.spaces import Actions
+from dqnkit.envs.state import layers
 from dqnkit.envs.vector import VectorPool
 from dqnkit.envs.wrappers import Wrapper
 from dqnkit.errors import SettingError
@@ -55,8 +55,11 @@ class Task:
         self.encoder = Encoder(
             getattr(env, prefix + "observation_space"), source.preprocess, one_hot
         )
-        spec = getattr(env, "spec", None)
-        self.time_limit: int = getattr(spec, "max_episode_steps", None) or 0
+        self.time_limit: int = max(
+            vars(layer).get("_max_episode_steps") or 0 for layer in layers(env)
+        )
+        # A user's reward step may keep state, which evaluation must not disturb.
+        self.shapes_evaluation = all(isinstance(step, Reward) for step in reward)
         self._core = env.unwrapped
         self._first = [env]  # made to learn the spaces, and then used
 
@@ -79,7 +82,8 @@ class Task:
 
     def evaluation_pool(self, size: int) -> Pool:
         """Envs of their own that play whole games, and wait at the end of each."""
-        return self._pool(size, dataclasses.replace(self.terms, patience=None, autoreset=False))
+        reward = self.terms.reward if self.shapes_evaluation else ()
+        return self._pool(size, Terms(reward, self.terms.life_loss, patience=None, autoreset=False))
 
     def _pool(self, size: int, terms: Terms) -> Pool:
         made, self._first = self._first, []

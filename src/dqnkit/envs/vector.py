@@ -10,7 +10,7 @@ from dqnkit.envs.encoding import Encoder
 from dqnkit.envs.lane import Terms
 from dqnkit.envs.rewards import Shaper
 from dqnkit.envs.spaces import Actions
-from dqnkit.envs.tick import ENDED, MAX_REWARD, STARTED, STEPPED, TERMINAL, Tick
+from dqnkit.envs.tick import ENDED, IDLE, MAX_REWARD, STARTED, STEPPED, TERMINAL, Tick
 from dqnkit.errors import EnvError, SettingError
 from dqnkit.kernels import Array, kernel
 
@@ -41,7 +41,9 @@ class VectorPool:
         self.live = self.env.num_envs
 
     def send(self, actions: Array) -> None:
-        self._chosen = self.tick.actions.many(np.maximum(actions, 0))  # none can stay idle
+        if actions.min() == IDLE:  # none can stay idle here, so it plays any allowed action
+            actions = np.where(actions == IDLE, self.tick.masks.argmax(axis=1), actions)
+        self._chosen = self.tick.actions.many(actions)
 
     def receive(self) -> None:
         tick = self.tick

@@ -27,7 +27,7 @@ from dqnkit.parts import (
     reject_unknown,
     suggest,
 )
-from dqnkit.training.run_folder import CONFIG
+from dqnkit.training.run_folder import CONFIG, holds_run
 
 SECTIONS = ("seed", "env", "agent", "train", "reference")
 # Keys of the `env` section, and the keywords that they stand for.
@@ -88,7 +88,7 @@ class Config:
         if isinstance(source, Mapping):
             return cls._from_data(dict(source), overrides or {}, "run", Path(), False)
         file = _find(source)
-        is_a_runs = file.name == CONFIG and any(file.parent.glob("*.safetensors"))
+        is_a_runs = file.name == CONFIG and holds_run(file.parent)
         is_a_runs = is_a_runs or Path(source) == file.parent
         name = file.resolve().parent.name if is_a_runs else file.stem
         return cls._from_data(
@@ -165,7 +165,9 @@ class Config:
         if name in STEP_LISTS and value is not None:
             return build_steps(value, STEP_LISTS[name], path)
         if isinstance(value, dict) and "kind" not in value and isinstance(declared.default, Part):
-            value = describe(declared.default) | value
+            default, fields = describe(declared.default), parameters(type(declared.default))
+            required = [key for key, field in fields.items() if field.default is field.empty]
+            value = {key: default[key] for key in ["kind", *required]} | value
         return convert(value, declared.annotation, path)
 
 

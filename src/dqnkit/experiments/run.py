@@ -23,10 +23,10 @@ from dqnkit.training import files
 from dqnkit.training.run_folder import (
     BEST,
     CHECKPOINT,
-    CONFIG,
     REPORT,
     TABLES,
     RunFolder,
+    holds_run,
     require_disk,
 )
 from dqnkit.training.scoreboard import WINDOW
@@ -109,6 +109,8 @@ class Run:
         if self.resume and checkpoint.exists():
             with files.SavedFile(checkpoint) as file:
                 self.marks = Marks(**file.tree.get("run", {}))
+                if self.keywords["seed"] is None:  # drawn once, when the run began
+                    self.keywords["seed"] = file.tree["settings"]["seed"]
                 if file.tree["kind"] != self.config.kind.kind:
                     raise SettingError(
                         f"agent.kind cannot change: it is {file.tree['kind']} in {checkpoint}"
@@ -118,13 +120,14 @@ class Run:
         elif self._files.has_results():
             raise FileError(f"{self.folder} has lost its {CHECKPOINT}, so it cannot be resumed")
         else:
+            if self.resume:
+                log.warning("%s has no checkpoint yet, so the run starts at step 0", self.folder)
             self.agent = stack.enter_context(self.config.kind(**self.keywords))
         if self.resume and (self.folder / BEST).exists():
             with files.SavedFile(self.folder / BEST) as file:
                 self.best = file.tree["score"]
         require_disk(self.folder, self.agent.checkpoint_bytes(self.train.steps))
-        with files.replacing(self.folder / CONFIG) as partial:
-            partial.write_text(yaml_io.dump(self.config.data(self.agent.settings)), "utf-8")
+        self._files.write_config(yaml_io.dump(self.config.data(self.agent.settings)))
         self._files.open_tables(self.marks.table_sizes, self.train.tensorboard)
         self._began = time.perf_counter() - self.marks.seconds
         self._checkpoint_at = self.marks.seconds + self._checkpoint_period(0)
@@ -264,12 +267,12 @@ def _next_multiple(after: int, period: int | None) -> float:
 
 def default_folder(config: Config, resume: bool) -> Path:
     """`runs/NAME`, then `runs/NAME-2` and so on: the first free one, or the last to resume."""
-    if resume and config.is_a_runs:
+    if resume and config.is_a_runs and holds_run(config.folder):
         return config.folder
     previous = None
     for number in itertools.count(1):
         folder = Path("runs", config.name + (f"-{number}" if number > 1 else ""))
         if not folder.exists():
             break
-        previous = folder
+        previous = folder if holds_run(folder) else previous
     return previous if resume and previous else folder

@@ -29,7 +29,7 @@ class SavedPolicy:
         self.trust_code = trust_code
         with SavedFile(self.file) as file:
             self.kind = Agent.kinds()[file.tree["kind"]]
-            self.settings, self.steps = file.tree["settings"], file.tree["steps"]
+            self.settings, self.steps = file.read("settings"), file.tree["steps"]
 
     def policy(self) -> Policy:
         return load_policy(self.file, **self._code([n for n in POLICY_SETTINGS if n != "rule"]))

@@ -13,7 +13,7 @@ from dqnkit.envs.encoding import VECTOR, Encoder
 from dqnkit.errors import SettingError
 from dqnkit.kernels import Array
 from dqnkit.networks.cnn import CNN
-from dqnkit.networks.layers import Design, NoisyLinear
+from dqnkit.networks.layers import Design, NoisyLinear, Rescale
 from dqnkit.networks.mlp import MLP
 from dqnkit.parts import suggest
 
@@ -44,11 +44,8 @@ def build_network(
         return _own(network, hidden, encoder, design)
 
 
-def fit_scales(network: MLP | CNN, encoder: Encoder, vectors: Array | None, value: float) -> None:
-    """Bring the range of `vectors` to about ±1, and outputs of about 1 to `value`."""
-    network.head.scale.fill_(value)
-    if network.rescale is None or vectors is None:
-        return
+def fit_inputs(rescale: Rescale, encoder: Encoder, vectors: Array) -> None:
+    """Bring the range of `vectors` to about ±1."""
     low, high = (f(vectors.reshape(len(vectors), -1), axis=0) for f in (np.min, np.max))
     declared = encoder.high - encoder.low
     is_unit = (encoder.low >= -1) & (encoder.high <= 1) & (declared >= 1)  # flags, sines, one-hots
@@ -57,8 +54,8 @@ def fit_scales(network: MLP | CNN, encoder: Encoder, vectors: Array | None, valu
     spread = np.maximum(high - low, least)
     unmoved = 2 * np.maximum(abs(high), 1)
     gain = 2 / np.where(spread > 1e-6 * abs(high), spread, unmoved)
-    network.rescale.shift.copy_(torch.from_numpy(np.where(is_unit, 0, (low + high) / 2)))
-    network.rescale.gain.copy_(torch.from_numpy(np.where(is_unit, 1, gain)))
+    rescale.shift.copy_(torch.from_numpy(np.where(is_unit, 0, (low + high) / 2)))
+    rescale.gain.copy_(torch.from_numpy(np.where(is_unit, 1, gain)))
 
 
 def _built_in(name: str, hidden: Any, encoder: Encoder, design: Design) -> nn.Module:

@@ -111,9 +111,12 @@ class Replay:
         self.sampler.update(batch, errors, losses)
 
     def get_state(self) -> dict[str, Any]:
-        return {"ring": self.ring.get_state(), "sampler": self.sampler.get_state()}
+        parts = {"ring": self.ring.get_state(), "sampler": self.sampler.get_state()}
+        return parts | {"capacity": self.sampler.capacity}
 
     def set_state(self, state: dict[str, Any]) -> None:
+        if (saved := state["capacity"]) != self.sampler.capacity:
+            raise SettingError(f"replay.capacity cannot change: it is {saved:,} in the saved file")
         self.ring.set_state(state["ring"])
         self.sampler.set_state(state["sampler"])
         self._ready = int(np.count_nonzero(self.ring.spans))

@@ -49,6 +49,10 @@ def write(path: Path, tree: dict[str, Any]) -> None:
         partial.chmod(partial.parent.stat().st_mode & 0o666)  # the user's umask, not 0600
 
 
+def require_savable(state: Any, name: str) -> None:
+    _split(state, name, {})
+
+
 class SavedFile:
     """An open file, whose branches are read on demand. It stays valid if the path is replaced."""
 

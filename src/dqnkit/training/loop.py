@@ -12,6 +12,7 @@ from dqnkit.envs.stacking import History
 from dqnkit.envs.tick import Tick
 from dqnkit.errors import DivergenceError, EnvError
 from dqnkit.kernels import Array, derived_seed
+from dqnkit.training import files
 from dqnkit.training.scoreboard import EPISODE, Scoreboard
 from dqnkit.training.signals import HeldSignals
 
@@ -109,8 +110,17 @@ class Loop:
             "board": self.board.get_state(),
             "history": self.history and self.history.get_state(),
             "tick": self.pool.tick.get_state() if self.has_episodes else None,
-            "envs": self.pool.get_state() if self.has_episodes else None,
+            "envs": self._env_states() if self.has_episodes else None,
         }
+
+    def _env_states(self) -> Any:
+        try:
+            states = self.pool.get_state()
+            files.require_savable(states, "the env's state")
+        except Exception as error:  # no reason to lose the learner too
+            log.warning("open episodes are not saved, and will be cut on resume: %s", error)
+            return None
+        return states
 
     def set_state(self, state: dict[str, Any]) -> None:
         self.board.set_state(state["board"])

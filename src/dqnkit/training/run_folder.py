@@ -14,6 +14,7 @@ from typing import Any
 import filelock
 
 from dqnkit.errors import FileError, require
+from dqnkit.training.files import replacing
 
 CONFIG = "config.yaml"
 CHECKPOINT = "checkpoint.safetensors"
@@ -50,6 +51,11 @@ def locked(folder: Path) -> Iterator[None]:
         held.release()
 
 
+def holds_run(folder: Path) -> bool:
+    """By the first file that a run writes. A `config.yaml` alone may be the user's own."""
+    return (folder / VERSIONS).exists()
+
+
 def require_disk(folder: Path, checkpoint_bytes: int) -> None:
     """Room for two full checkpoints is needed: the old one stays until the new one is whole."""
     existing = folder / CHECKPOINT
@@ -65,10 +71,8 @@ class RunFolder:
     """Holds the lock and the open tables from `with` on."""
 
     def __init__(self, path: Path, resume: bool) -> None:
-        self.path, self.resume = (
-            path,
-            resume and any((path / name).exists() for name in (CONFIG, CHECKPOINT)),
-        )
+        is_a_save = (path / CHECKPOINT).exists() and not (path / CONFIG).exists()
+        self.path, self.resume = path, resume and (holds_run(path) or is_a_save)
 
     def __enter__(self) -> "RunFolder":
         if not self.resume:
@@ -100,9 +104,13 @@ class RunFolder:
             file.truncate(size := min(sizes.get(name, 0), path.stat().st_size))
             if not size:
                 self.append(name, [columns])
+
+    def write_config(self, text: str) -> None:
         versions = {name: importlib.metadata.version(name) for name in _LIBRARIES}
         versions |= {"python": platform.python_version(), "platform": platform.platform()}
-        (self.path / VERSIONS).write_text(json.dumps(versions, indent=2) + "\n")
+        for name, content in [(VERSIONS, json.dumps(versions, indent=2) + "\n"), (CONFIG, text)]:
+            with replacing(self.path / name) as partial:
+                partial.write_text(content, "utf-8")
 
     def has_results(self) -> bool:
         """Whether anything was recorded, which happens only after the first checkpoint."""
@@ -133,11 +141,11 @@ class RunFolder:
         return {name: os.fstat(file.fileno()).st_size for name, file in self._files.items()}
 
     def _require_empty(self) -> None:
-        if (self.path / CONFIG).exists():
+        if holds_run(self.path):
             raise FileError(
                 f"{self.path} already holds a run: pass --resume, or choose another --out"
             )
-        ours = [CHECKPOINT, BEST, VERSIONS, BASELINES, REPORT, *(f"{name}.csv" for name in TABLES)]
+        ours = [CONFIG, CHECKPOINT, BEST, BASELINES, REPORT, *(f"{name}.csv" for name in TABLES)]
         for name in ours:
             if (self.path / name).exists():
                 raise FileError(f"{self.path} already holds {name}: choose another --out")

@@ -1,0 +1,56 @@
+"""Fits a built-in network's input and output scales to what the replay holds."""
+
+import numpy as np
+
+from dqnkit.agents.learner import Learner
+from dqnkit.envs.encoding import VECTOR
+from dqnkit.envs.tick import STEPPED
+from dqnkit.kernels import Array
+from dqnkit.replay.replay import Replay
+from dqnkit.rules.categorical import Categorical
+
+FEWEST_ROWS, MOST_ROWS = 100, 10_000  # fewer say too little, and more are not needed
+CHECK_EVERY = 512  # updates
+OUTGROWN = 8  # rewards this many times the output scale replace it
+
+
+def fit_scales(learner: Learner, replay: Replay, updates: int) -> None:
+    """Inputs are fitted once. The output scale also follows rewards that outgrow it.
+
+    That happens when the warm-up saw only a small step cost, and never the goal.
+    """
+    if len(replay) < FEWEST_ROWS:
+        return
+    from dqnkit.networks import build  # imports torch
+
+    backend = learner.backend
+    if not updates and VECTOR in replay.encoder.shapes:
+        for network in {backend.online, backend.target}:
+            build.fit_inputs(network.rescale, replay.encoder, _some_vectors(replay))
+    size = _reward_size(replay)
+    if not size or isinstance(learner.rule, Categorical):  # whose outputs are logits
+        return
+    if updates and size < OUTGROWN * backend.online.head.scale.item():
+        return
+    for network in {backend.online, backend.target}:
+        network.head.set_scale(size, keep_outputs=updates > 0)
+    learner.gain = min(size, 1.0) ** -2
+    if updates:
+        backend.restart_optimizer()
+        backend.draw_noise()
+
+
+def _reward_size(replay: Replay) -> float:
+    """The mean size of the non-zero rewards, among rows spread over the ring."""
+    filled = replay.ring.filled()
+    rows = replay.ring.rows[: filled : filled // (10 * MOST_ROWS) + 1]
+    paid = abs(rows["reward"][(rows["events"] & STEPPED != 0) & (rows["reward"] != 0)])
+    return float(paid.mean()) if len(paid) else 0.0
+
+
+def _some_vectors(replay: Replay) -> Array:
+    """Stored observations, evenly spread. Unlike sampling, this changes nothing."""
+    ready = np.flatnonzero(replay.ring.spans[: replay.ring.filled()])
+    rows = np.ascontiguousarray(ready[:: -(-len(ready) // MOST_ROWS)])
+    inputs = replay.gather(rows, np.ones(len(rows), np.float32)).obs
+    return inputs[VECTOR] if isinstance(inputs, dict) else inputs
