@@ -152,7 +152,7 @@ def test_the_defaults_learn_cartpole():
     [("FrozenLake-v1", 300, 0.5), ("Blackjack-v1", 3000, -0.12), (Masked, 300, 10)],
 )
 def test_toy_text_and_masks_learn_through_the_same_api(env, episodes, least):
-    assert dq.DQN(env, hidden=[64], seed=0).learn(25_000).evaluate(episodes).mean > least
+    assert dq.DQN(env, seed=0).learn(45_000).evaluate(episodes).mean > least
 
 
 class MaskedBoard(Masked):

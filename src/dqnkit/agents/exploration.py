@@ -41,7 +41,9 @@ class Explorer:
     def choose(self, q_values: Array, masks: Array, steps: int, episodes: int) -> Array:
         epsilon = self.epsilon.value(steps, episodes)
         if self.policy is None:
-            return self._epsilon_greedy(q_values, masks, epsilon)
+            actions = np.empty(len(masks), np.int64)
+            _pick(q_values, masks, epsilon, self.longest, self.held, self.stream, actions)
+            return actions
         actions = np.asarray(self.policy(q_values, masks.copy(), epsilon, self.rng))
         is_index = actions.shape == (len(masks),) and actions.dtype.kind in "iu"
         every = np.arange(masks.shape[1])
@@ -52,11 +54,8 @@ class Explorer:
         return actions.astype(np.int64)
 
     def choose_at_random(self, masks: Array) -> Array:
-        return self._epsilon_greedy(np.zeros(masks.shape, np.float32), masks, 1.0)
-
-    def _epsilon_greedy(self, q_values: Array, masks: Array, epsilon: float) -> Array:
-        actions = np.zeros(len(masks), np.int64)
-        _pick(q_values, masks, epsilon, self.longest, self.held, self.stream, actions)
+        actions, q_values = np.empty(len(masks), np.int64), np.zeros(masks.shape, np.float32)
+        _pick(q_values, masks, 1.0, self.longest, self.held, self.stream, actions)
         return actions
 
     def get_state(self) -> dict[str, Any]:
@@ -82,7 +81,7 @@ def _pick(
             actions[row], held[row, 1] = held[row, 0], held[row, 1] - 1
             continue
         explores = uniform(stream, 0) < epsilon
-        best, ties = 0.0, 0
+        best, ties, actions[row] = 0.0, 0, 0  # an env that is resetting may allow nothing
         for action in range(masks.shape[1]):
             if masks[row, action]:
                 value = 0.0 if explores else q_values[row, action]

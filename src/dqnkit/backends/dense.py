@@ -80,7 +80,7 @@ class DenseBackend(Backend):
             rate, correction = lr / (1 - beta1**steps), (1 - beta2**steps) ** -0.5
         else:
             beta1, beta2, rate, correction = 0.0, optimizer.alpha, lr, 1.0
-        applied = self.plan.optimize(
+        applied = kernels.optimize(
             self.means, self.gradient, self.moments, max_grad_norm or math.inf,
             rate, beta1, beta2, correction, optimizer.eps,
         )  # fmt: skip

@@ -212,39 +212,24 @@ def optimize(
     rate: float, beta1: float, beta2: float, correction: float, eps: float,
 ) -> bool:  # fmt: skip
     """Clipping and Adam; with `beta1` 0 and `correction` 1, RMSProp. False if not finite."""
-    norm = _norm(gradient)
+    total = ZERO
+    for i in range(len(gradient)):
+        total += gradient[i] * gradient[i]
+    norm = np.sqrt(total)
     if not norm < np.inf:
         return False
-    clip = min(1.0, max_norm / (norm + 1e-6))
-    half = len(parameters) // 2
-    for job in prange(2):
-        part = slice(_signed(job) * half, (_signed(job) + 1) * half)
-        _adam(
-            parameters[part], gradient[part], moments[0][part], moments[1][part], np.float32(clip),
-            np.float32(rate), np.float32(1 - beta1), np.float32(1 - beta2), np.float32(correction),
-            np.float32(eps),
-        )  # fmt: skip
-    return True
-
-
-@kernel
-def _norm(vector: Array) -> float:
-    return float(np.sqrt(np.dot(vector, vector)))
-
-
-@kernel
-def _adam(
-    parameters: Array, gradient: Array, means: Array, squares: Array,
-    clip: Any, rate: Any, pull1: Any, pull2: Any, correction: Any, eps: Any,
-) -> None:  # fmt: skip
-    tiny = np.float32(TINY_MOMENT)
+    clip = np.float32(min(1.0, max_norm / (norm + 1e-6)))
+    means, squares, tiny = moments[0], moments[1], np.float32(TINY_MOMENT)
+    pull1, pull2 = np.float32(1 - beta1), np.float32(1 - beta2)
     for i in range(len(parameters)):
         slope = gradient[i] * clip
         mean = means[i] + pull1 * (slope - means[i])
         square = squares[i] + pull2 * (slope * slope - squares[i])
         means[i] = mean if abs(mean) > tiny else ZERO
         squares[i] = square if square > tiny else ZERO
-        parameters[i] -= rate * mean / (np.sqrt(square) * correction + eps)
+        spread = np.sqrt(square) * np.float32(correction) + np.float32(eps)
+        parameters[i] -= np.float32(rate) * mean / spread
+    return True
 
 
 @lean_kernel

@@ -28,7 +28,6 @@ class Plan:
         self.block = batch  # rows that go forward together
         self.forward = dense_kernels.forward
         self.backward = dense_kernels.backward
-        self.optimize = dense_kernels.optimize
         if batch * weights <= SMALL_PRODUCT:
             return
         fitting = SMALL_PRODUCT // weights // _BLOCK_STEP * _BLOCK_STEP
@@ -36,8 +35,8 @@ class Plan:
             getattr(blas, "architecture", "") in _UNPACKED for blas in _blas_libraries()
         )
         self.block = min(fitting, 32) if fitting and is_unpacked else -(-batch // 2)
-        for name in ("forward", "backward", "optimize"):
-            setattr(self, name, _with_own_threads(getattr(self, name)))
+        self.forward = _with_own_threads(dense_kernels.forward)
+        self.backward = _with_own_threads(dense_kernels.backward)
 
 
 @functools.cache

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 import gymnasium as gym
@@ -89,7 +89,8 @@ class EnvSource:
             not self.spec or "ale_py" in str(self.spec.entry_point)
         ):
             atari.register()
-        self.spec = self.spec or gym.registry.get(self.env)
+        if not self.spec and (spec := gym.registry.get(self.env)):
+            self.spec = replace(spec, order_enforce=False)  # pools always reset first
         try:
             return _call(
                 gym.make, {"id": self.spec or self.env, "disable_env_checker": True, **kwargs}

@@ -169,6 +169,7 @@ def _gather(
 ) -> None:  # fmt: skip
     for index, first in enumerate(chosen):  # a loop of its own, so that cache misses overlap
         actions[index] = rows[first].action
+        copy_stack(frames, lanes, first, rows[first].age, stacks, index)
         copy_row(masks, first, mask, index)
     for index, first in enumerate(chosen):
         row, total, discount = first, 0.0, 1.0
@@ -177,6 +178,5 @@ def _gather(
             discount *= 0.0 if rows[row].events & TERMINAL else gamma
             row += lanes if row + lanes < len(rows) else lanes - len(rows)
         returns[index], discounts[index] = total, discount
-        copy_stack(frames, lanes, first, rows[first].age, stacks, index)
         copy_stack(frames, lanes, row, rows[row].age, next_stacks, index)
         copy_row(masks, row, next_mask, index)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dqnkit.kernels import Array, kernel, random_streams, uniform
+from dqnkit.kernels import Array, kernel, lean_kernel, random_streams, uniform
 from dqnkit.parts import Count, Fraction, NonNegative, Part, Positive
 from dqnkit.replay import sum_tree
 from dqnkit.replay.batch import Batch
@@ -113,15 +113,19 @@ class Threshold(_TreeSampler):
         self.tree.set(batch.rows, (eligible & (self.ready[batch.rows] != 0)).astype(float))
 
 
-@kernel
 def _draw_uniform(ready: Array, filled: int, size: int, stream: Array) -> tuple[Array, Array]:
-    rows = np.empty(size, np.int64)
-    for index in range(size):
+    rows, weights = np.empty(size, np.int64), np.empty(size, np.float32)
+    _fill_uniform(ready, filled, stream, rows, weights)
+    return rows, weights
+
+
+@lean_kernel
+def _fill_uniform(ready: Array, filled: int, stream: Array, rows: Array, weights: Array) -> None:
+    for index in range(len(rows)):
         row = int(uniform(stream, 0) * filled)
         while not ready[row]:
             row = int(uniform(stream, 0) * filled)
-        rows[index] = row
-    return rows, np.ones(size, np.float32)
+        rows[index], weights[index] = row, 1
 
 
 @kernel
