@@ -10,5 +10,5 @@ agent:
   train_every: 4
   target_every: 400
   epsilon: {kind: linear, start: 1.0, end: 0.03, steps: 20_000}
-train: {steps: 400_000, stop_at: 245, eval_every: 20_000, eval_episodes: 20}
+train: {steps: 400_000, stop_at: 250, eval_every: 20_000, eval_episodes: 25}
 reference: {solved: 200}
