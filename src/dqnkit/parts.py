@@ -25,7 +25,7 @@ NonNegative = Annotated[float, Field(ge=0)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 
 USER_CODE = "user_code"  # marks, in saved settings, a value that only its author can supply
-_type_hints = functools.cache(get_type_hints)
+_type_hints: Any = functools.cache(get_type_hints)
 _PYDANTIC = ConfigDict(arbitrary_types_allowed=True, allow_inf_nan=False)
 
 
