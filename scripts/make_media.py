@@ -5,6 +5,7 @@ python scripts/make_media.py learning                needs Chromium; trains for 
 """
 
 import argparse
+import getpass
 import itertools
 import subprocess
 import tempfile
@@ -66,7 +67,8 @@ def learning() -> None:
             )
         (file := Path(scratch, "charts.html")).write_text(page, "utf-8")
         command = [
-            "chromium", "--headless", "--no-sandbox", "--hide-scrollbars",
+            "chromium", "--headless", "--hide-scrollbars",
+            *["--no-sandbox"] * (getpass.getuser() == "root"),
             "--host-resolver-rules=MAP * ~NOTFOUND", "--force-device-scale-factor=2",
             f"--window-size={2 * CHART_WIDTH},{2 * CHART_HEIGHT}",
             f"--screenshot={scratch}/charts.png", file.as_uri(),

@@ -1,5 +1,6 @@
 """Reports, from run folders with known numbers and from real runs."""
 
+import getpass
 import json
 import re
 import shutil
@@ -169,10 +170,12 @@ def test_in_a_browser_it_draws_offline_and_names_stay_text(lake, tmp_path):
     named = shutil.copytree(lake, tmp_path / "runs" / MARKUP)
     for seed in range(2):
         odd = {"note": "<b>bold</b>"}, "FrozenLake-v1"
-        made_up_run(tmp_path / f"runs/{seed}", [seed], seed, *odd, reference={MARKUP: 2})
+        # They score best, so it is their known score that gets a line and a legend.
+        made_up_run(tmp_path / f"runs/{seed}", [seed + 5], seed, *odd, reference={MARKUP: 2})
     page = report.write([named, tmp_path / "runs"], tmp_path / "report.html")
     command = [
-        "chromium", "--headless", "--no-sandbox", "--disable-gpu", "--enable-logging=stderr",
+        "chromium", "--headless", *["--no-sandbox"] * (getpass.getuser() == "root"),
+        "--disable-gpu", "--enable-logging=stderr",
         "--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND",
         "--no-proxy-server", f"--user-data-dir={tmp_path / 'profile'}", "--dump-dom", page.as_uri(),
     ]  # fmt: skip
