@@ -1,71 +1,103 @@
-"""Our defaults beside Stable-Baselines3's, at equal steps: `python scripts/defaults.py [ENV ...]`.
+"""Our defaults beside Stable-Baselines3's, at equal steps: `python scripts/defaults.py [TASK ...]`.
 
-Prints Markdown rows with each seed's greedy score. Needs the `bench` extra. None of these envs
-had a part in choosing the defaults.
+Prints Markdown rows with the greedy score of each seed's last policy. Needs the `bench` extra.
 """
 
 import argparse
 import logging
+import statistics
 from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import gymnasium as gym
-from gymnasium.wrappers import TransformReward
+from gymnasium import wrappers
 
 import dqnkit as dq
 
+Make = Callable[[], gym.Env]
 
-def minatar(game: str) -> gym.Env:
+
+class Task(NamedTuple):
+    make: Make
+    steps: int = 100_000
+    episodes: int = 100
+
+
+def plain(name: str, **keywords: Any) -> Make:
+    return lambda: gym.make(name, **keywords)
+
+
+def scaled(name: str, factor: float) -> Make:
+    return lambda: wrappers.TransformReward(gym.make(name), lambda reward: factor * reward)
+
+
+def blackjack() -> gym.Env:
+    return wrappers.FlattenObservation(gym.make("Blackjack-v1"))  # SB3 takes no tuples
+
+
+def pendulum() -> gym.Env:
+    return wrappers.DiscretizeAction(gym.make("Pendulum-v1"), 5)
+
+
+def minatar(game: str) -> Make:
     from minatar.gym import BaseEnv
 
-    return gym.wrappers.TimeLimit(BaseEnv(game, use_minimal_action_set=True), 2500)
+    return lambda: wrappers.TimeLimit(BaseEnv(game, use_minimal_action_set=True), 2501)
 
 
-def scaled(name: str, factor: float) -> gym.Env:
-    return TransformReward(gym.make(name), lambda reward: factor * reward)
+def minigrid(name: str) -> Make:
+    from minigrid.wrappers import ImgObsWrapper
+
+    return lambda: ImgObsWrapper(gym.make(f"MiniGrid-{name}-v0"))
 
 
-# A factory, steps of training, and episodes of evaluation.
-TASKS: dict[str, tuple[Callable[[], gym.Env], int, int]] = {
-    "MountainCar-v0": (lambda: gym.make("MountainCar-v0"), 150_000, 30),
-    "FrozenLake8x8-v1": (lambda: gym.make("FrozenLake8x8-v1"), 100_000, 200),
-    "CliffWalking-v1": (lambda: gym.make("CliffWalking-v1", max_episode_steps=200), 50_000, 1),
-    "Taxi-v4": (lambda: gym.make("Taxi-v4"), 100_000, 100),
-    "Blackjack-v1": (
-        lambda: gym.wrappers.FlattenObservation(gym.make("Blackjack-v1")),
-        30_000,
-        10_000,
-    ),
-    "FrozenLake-v1, rewards × 1000": (lambda: scaled("FrozenLake-v1", 1000), 50_000, 300),
-    "MinAtar Breakout": (lambda: minatar("breakout"), 50_000, 50),
+TASKS = {
+    "CartPole": Task(plain("CartPole-v1"), 200_000),
+    "Acrobot": Task(plain("Acrobot-v1")),
+    "MountainCar": Task(plain("MountainCar-v0"), 200_000),
+    "Pendulum": Task(pendulum),
+    "FrozenLake": Task(plain("FrozenLake-v1"), episodes=1000),
+    "FrozenLake8x8": Task(plain("FrozenLake8x8-v1"), 200_000, 1000),
+    "CliffWalking": Task(plain("CliffWalking-v1", max_episode_steps=200), episodes=1),
+    "Taxi": Task(plain("Taxi-v4"), 200_000, 500),
+    "Blackjack": Task(blackjack, episodes=50_000),
+    "CartPole/1000": Task(scaled("CartPole-v1", 0.001), 200_000),
+    "FrozenLake*1000": Task(scaled("FrozenLake-v1", 1000), episodes=1000),
+    "Breakout": Task(minatar("breakout")),
+    "SpaceInvaders": Task(minatar("space_invaders")),
+    "MiniGrid-Empty": Task(minigrid("Empty-Random-6x6"), 50_000),
 }
 
 
-def ours(make: Callable[[], gym.Env], steps: int, episodes: int, seed: int) -> float:
-    return dq.DQN(make, seed=seed).learn(steps).evaluate(episodes).mean
+def dqnkit(task: Task, seed: int) -> float:
+    return dq.DQN(task.make, seed=seed).learn(task.steps).evaluate(task.episodes).mean
 
 
-def theirs(make: Callable[[], gym.Env], steps: int, episodes: int, seed: int) -> float:
+def sb3(task: Task, seed: int) -> float:
     from stable_baselines3 import DQN
     from stable_baselines3.common.env_util import make_vec_env
     from stable_baselines3.common.evaluation import evaluate_policy
 
-    model = DQN("MlpPolicy", make(), seed=seed).learn(steps)  # its CNN needs 36 pixels a side
-    return evaluate_policy(model, make_vec_env(make, min(episodes, 10), seed + 1000), episodes)[0]
+    model = DQN("MlpPolicy", task.make(), seed=seed)  # its CNN needs 36 pixels a side
+    envs = make_vec_env(task.make, min(task.episodes, 10), seed + 1000)
+    return evaluate_policy(model.learn(task.steps), envs, task.episodes)[0]
 
 
 def main() -> None:
+    libraries = {library.__name__: library for library in (dqnkit, sb3)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tasks", nargs="*", default=list(TASKS))
+    parser.add_argument("tasks", nargs="*", default=list(TASKS), help=", ".join(TASKS))
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
-    parser.add_argument("--only-ours", action="store_true")
+    parser.add_argument("--libraries", nargs="+", choices=libraries, default=list(libraries))
     arguments = parser.parse_args()
     logging.getLogger("dqnkit").setLevel(logging.ERROR)
     for name in arguments.tasks:
-        cells = (
-            ", ".join(f"{train(*TASKS[name], seed):.3g}" for seed in arguments.seeds)
-            for train in ([ours] if arguments.only_ours else [ours, theirs])
-        )
-        print(f"| {name} | {TASKS[name][1]:,} |", " | ".join(cells), "|", flush=True)
+        cells = [name, f"{TASKS[name].steps:,}"]
+        for library in arguments.libraries:
+            scores = [libraries[library](TASKS[name], seed) for seed in arguments.seeds]
+            each = "; ".join(f"{score:.3g}" for score in scores)
+            cells.append(f"{statistics.mean(scores):.3g} ({each})")
+        print("|", " | ".join(cells), "|", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 """Shows a run as it goes: a live bar in a terminal, and plain lines in a pipe."""
 
-import logging
 import math
 from collections import deque
 from contextlib import closing
@@ -10,27 +9,14 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
+from dqnkit.cli.log import log
 from dqnkit.experiments.run import Run
 
 LINE_SECONDS = 5.0  # between plain lines
 SPEED_SAMPLES = 25
 
 
-class _ConsoleHandler(logging.Handler):
-    def __init__(self, console: Console) -> None:
-        super().__init__()
-        self.console = console
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self.console.print(record.getMessage(), soft_wrap=True)
-
-
-def follow(run: Run) -> None:
-    console = Console(markup=False, highlight=False, emoji=False)
-    log = logging.getLogger("dqnkit")
-    log.handlers = [_ConsoleHandler(console)]
-    log.setLevel(logging.INFO)
-
+def follow(run: Run, console: Console) -> None:
     columns = (BarColumn(16), TaskProgressColumn(), TextColumn("{task.description}", markup=False))
     bar = Progress(
         *columns,

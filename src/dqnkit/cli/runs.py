@@ -27,11 +27,14 @@ def train(
     trust_code: TrustCode = False,
 ) -> None:
     """Train an agent from a config."""
+    from dqnkit.cli.log import printed_log
     from dqnkit.cli.progress import follow
     from dqnkit.experiments.config import Config, parse_overrides
     from dqnkit.experiments.run import Run
 
-    follow(Run(Config.read(config, parse_overrides(overrides or [])), out, resume, trust_code))
+    run = Run(Config.read(config, parse_overrides(overrides or [])), out, resume, trust_code)
+    with printed_log() as console:
+        follow(run, console)
 
 
 def evaluate(

@@ -1,8 +1,6 @@
 """`sweep`."""
 
-import logging
 import shlex
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -35,15 +33,14 @@ def sweep(
     trust_code: TrustCode = False,
 ) -> None:
     """Train with several seeds and settings, and rank them."""
+    from dqnkit.cli.log import printed_log
     from dqnkit.experiments.sweep import parse_space, sweep
 
-    log = logging.getLogger("dqnkit")
-    log.handlers, log.propagate = [logging.StreamHandler(sys.stdout)], False
-    log.setLevel(logging.INFO)
-    result = sweep(
-        config, parse_space(space or []), seeds=seeds, trials=trials, metric=metric,  # type: ignore[arg-type]
-        prune=prune, out=out, resume=resume, jobs=jobs, cpus=cpus, gpus=gpus, ray=address or ray,
-        trust_code=trust_code,
-    )  # fmt: skip
+    with printed_log():
+        result = sweep(
+            config, parse_space(space or []), seeds=seeds, trials=trials, metric=metric,  # type: ignore[arg-type]
+            prune=prune, out=out, resume=resume, jobs=jobs, cpus=cpus, gpus=gpus,
+            ray=address or ray, trust_code=trust_code,
+        )  # fmt: skip
     typer.echo(f"\n{result}\n\nreport: {result.report}")
     typer.echo(f"to train the best: dqnkit train {shlex.quote(str(result.best_config))}")
