@@ -1,4 +1,5 @@
 import gc
+import multiprocessing
 import os
 import signal
 import subprocess
@@ -130,6 +131,18 @@ def test_close_does_not_wait_for_a_hung_child(monkeypatch):
     assert not psutil.pid_exists(remote.pid)
     with pytest.raises(EnvError, match="closed"):
         remote.call("echo", 1)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="forks")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_close_does_not_wait_for_a_fork_of_the_parent():
+    remote = Remote(tool())
+    fork = multiprocessing.get_context("fork").Process(target=time.sleep, args=[300])
+    fork.start()
+    remote.close()
+    assert fork.is_alive() and not psutil.pid_exists(remote.pid)
+    fork.kill()
+    fork.join()
 
 
 def test_collection_closes_the_object(tmp_path):

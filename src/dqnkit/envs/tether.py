@@ -6,12 +6,12 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-# Its input ends when the parent closes it or dies, however it dies. It is a process of its own
+# It waits for a byte from the parent, or for its death, however it dies. It is a process of its own
 # because a thread in the child would never run while native code hangs with the GIL held.
 _GUARD = """
 import contextlib, os, signal, sys
 signal.signal(signal.SIGTERM, signal.SIG_IGN)
-sys.stdin.read()
+sys.stdin.buffer.read(1)
 with contextlib.suppress(OSError):
     getattr(os, "killpg", os.kill)(int(sys.argv[1]), 9)
 """
@@ -48,9 +48,9 @@ class Tethered:
         except subprocess.TimeoutExpired:
             self.process.kill()
         finally:
-            assert self._guard.stdin is not None
-            self._guard.stdin.close()
-            self._guard.wait()
+            # Closing the pipe would not do: a fork of the parent may hold it open.
+            if self._guard.stdin and not self._guard.stdin.closed:
+                self._guard.communicate(b".")
         return self.process.wait()
 
 
