@@ -12,6 +12,7 @@ import numpy as np
 import psutil
 import pytest
 import unity_stand_in
+from test_docs import DOCS, blocks
 from test_remote import all_end
 from test_unity import SAID, reciting, unity
 
@@ -64,6 +65,15 @@ def test_sonic_configs_ask_for_a_rom_and_train_on_the_cartridge(name, on_cartrid
 
 
 @retro
+def test_the_sonic_example_in_the_docs(on_cartridge, tmp_path):
+    (tmp_path / "sonic.yaml").write_text(*blocks(DOCS / "sonic.md", "yaml"))
+    small = {"env.kwargs.rom": None, "env.preprocess": ["grey", {"resize": [32, 40]}]}
+    small |= {"agent.network": "small"}
+    run = dq.run(tmp_path / "sonic.yaml", BRIEF | on_cartridge | small, out=tmp_path / "run")
+    assert run.agent.steps == 70
+
+
+@retro
 def test_a_sonic_run_resumes_exactly_in_mid_episode(on_cartridge, tmp_path):
     levels = {"env.kwargs.level": ["GreenHillZone.Act1", "GreenHillZone.Act2"]}
     settings = (
@@ -105,6 +115,17 @@ def test_a_run_is_saved_when_its_player_dies_or_hangs(options, message, tmp_path
     with (tmp_path / "run/episodes.csv").open() as file:
         episodes = [(int(row["step"]), float(row["return"])) for row in csv.DictReader(file)]
     assert episodes == [(20, -18), (40, -18), (60, -18)]
+
+
+@unity
+def test_the_unity_example_in_the_docs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "Banana_Linux").mkdir()
+    player = unity_stand_in.install("Banana_Linux/Banana.x86_64")
+    dq.run("banana-unity", BRIEF | {"env.kwargs.player": str(player)})
+    names = {}
+    exec(*blocks(DOCS / "unity.md", "python"), names)
+    assert names["obs"].shape == (37,)
 
 
 @unity

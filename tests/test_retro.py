@@ -126,6 +126,8 @@ def test_default_buttons_and_rendering():
         assert obs.shape == (224, 320, 3)
         assert np.array_equal(env.render(), obs)
         assert info == {"gameover": 9, "lives": 3, "score": 0}
+        with pytest.raises(EnvError, match=r"1\.5 is not an index into the buttons"):
+            env.unwrapped.step(1.5)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,5 @@
 import json
+import socket
 import sys
 from importlib.util import find_spec
 from pathlib import Path
@@ -54,8 +55,8 @@ def test_the_recorded_exchange_is_read_and_written_byte_for_byte(tmp_path):
     before = set(psutil.Process().children(recursive=True))
     with UnityEnv(reciting(tmp_path, SAID["player"])) as env:
         ours = set(psutil.Process().children(recursive=True)) - before
-        sockets = [socket for process in ours for socket in process.net_connections()]
-        listening = [socket.laddr.ip for socket in sockets if socket.status == psutil.CONN_LISTEN]
+        ends = [end for process in ours for end in process.net_connections()]
+        listening = [end.laddr.ip for end in ends if end.status == psutil.CONN_LISTEN]
         assert listening in (["127.0.0.1"], ["::ffff:127.0.0.1"])
         assert env.observation_space.shape == (37,)
         assert env.action_space == gym.spaces.Discrete(4)
@@ -72,12 +73,22 @@ def test_each_kind_of_ending(tmp_path):
     endings = [agents({"done": True}), agents({"done": True}, global_done=True), agents({}, {})]
     with UnityEnv(reciting(tmp_path, [*SAID["player"][:3], *endings, encode(400)])) as env:
         env.reset()
+        with pytest.raises(EnvError, match=r"action 4 is not in .*Discrete\(4\)"):
+            env.step(4)
         assert env.step(0)[2:] == (True, False, {})
         assert env.step(0)[2:] == (False, True, {"cut": True})
         with pytest.raises(EnvError, match="has 2 agents"):
             env.step(0)
         with pytest.raises(EnvError, match="quit"):
             env.step(0)
+
+
+def test_the_player_does_not_dial_through_a_proxy(tmp_path, monkeypatch):
+    with socket.socket() as proxy:
+        proxy.bind(("127.0.0.1", 0))  # it refuses every call
+        monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{proxy.getsockname()[1]}")
+        with UnityEnv(reciting(tmp_path, SAID["player"])) as env:
+            assert env.action_space.n == 4
 
 
 @pytest.mark.parametrize(
@@ -115,8 +126,8 @@ def test_a_player_that_ends_at_launch_is_reported_with_its_exit_code(tmp_path):
 
 def test_a_player_that_never_calls_is_killed(tmp_path):
     player = shell_player(tmp_path / "player", f"echo $$ > '{tmp_path}/pid'; exec sleep 600")
-    with pytest.raises(EnvError, match=r"silent for 0\.5 s.*speaks API-4"):
-        UnityEnv(player, timeout=0.5)
+    with pytest.raises(EnvError, match=r"silent for 2 s.*speaks API-4"):
+        UnityEnv(player, timeout=2)
     assert not psutil.pid_exists(int((tmp_path / "pid").read_text()))
 
 

@@ -79,8 +79,8 @@ class RetroEnv(gym.Env[np.ndarray, Any], EzPickle):
         return self._screen, info
 
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
-        if not 0 <= action < len(self.buttons):
-            raise EnvError(f"Action {action} is not an index into the buttons {self.buttons}.")
+        if action not in self.action_space:
+            raise EnvError(f"Action {action!r} is not an index into the buttons {self.buttons}.")
         frames = [int(action)] * self._frame_skip
         if self._steps and self.np_random.random() < self._sticky:
             frames[0] = self._action

@@ -59,6 +59,8 @@ class UnityEnv(gym.Env[np.ndarray, Any], EzPickle):
         return self._player.call("reset", seed), {}
 
     def step(self, action: int) -> Step:
+        if action not in self.action_space:
+            raise EnvError(f"The action {action!r} is not in the player's {self.action_space}.")
         return self._player.call("step", int(action))
 
     def close(self) -> None:

@@ -103,7 +103,7 @@ class Link:
         try:
             self._player = Tethered(
                 [*command, "--port", str(port)],
-                env=os.environ | {"no_proxy": "localhost"},  # gRPC would dial a proxy even for that
+                env=os.environ | {"no_proxy": "localhost,127.0.0.1"},  # or gRPC would use a proxy
                 stdout=2,  # Unity's banner must not mix with our own output
             )
         except OSError as error:
