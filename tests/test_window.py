@@ -71,19 +71,17 @@ def test_the_close_button(display):
 
 @pytest.fixture
 def person(display, monkeypatch):
-    """Plays a game: types each command once the one before has acted. Returns the actions."""
+    """Plays a game: types each command once the key before has arrived. Returns the actions."""
 
     def run(game, commands, **options):
         waiting, taken = [[*command.split()] for command in commands], []
         show, step, frames = Window.show, GameEnv.step, iter(range(2000))
-        typed_at = [-1]
 
         def typing_show(window, frame):
-            next(frames)  # a game that hangs fails
+            is_first = next(frames) == 0  # a game that hangs fails
             window.fps = 200
             is_open = show(window, frame)
-            if waiting and typed_at[0] != len(taken):
-                typed_at[0] = len(taken)
+            if waiting and (is_first or window.pressed):
                 xdotool(*waiting.pop(0))
             return is_open
 
@@ -114,11 +112,15 @@ def test_banana_drives_while_a_key_is_held(person):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems always have a display")
-def test_no_display_points_to_video(monkeypatch):
+@pytest.mark.parametrize("has_session", [False, True])
+def test_no_display_points_to_video(has_session, monkeypatch, tmp_path, capfd):
     for name in ("DISPLAY", "WAYLAND_DISPLAY", "SDL_VIDEODRIVER", "XDG_RUNTIME_DIR"):
         monkeypatch.delenv(name, raising=False)
+    if has_session:
+        monkeypatch.setenv("XDG_RUNTIME_DIR", str(tmp_path))
     with pytest.raises(NoDisplay, match="--video"):
         play("grid")
+    assert "XDG_RUNTIME_DIR" not in capfd.readouterr().err
 
 
 def test_an_unknown_game_lists_the_games():

@@ -1,6 +1,7 @@
 """A window that shows frames at a steady rate and reports the keys."""
 
 import os
+import sys
 from typing import Any, Self
 
 import numpy as np
@@ -8,6 +9,11 @@ import numpy as np
 from dqnkit.errors import DqnkitError, require
 
 _SMALLEST_SIDE = 600  # the longer side of a small frame is enlarged to about this many pixels
+_LINUX_SCREENS = {"DISPLAY", "WAYLAND_DISPLAY", "XDG_RUNTIME_DIR", "SDL_VIDEODRIVER"}
+_NO_DISPLAY = (
+    "There is no display to open a window on. "
+    "To record an agent instead, run: dqnkit watch RUN --video FILE.mp4"
+)
 
 
 class NoDisplay(DqnkitError, RuntimeError):
@@ -29,6 +35,8 @@ class Window:
         self._screen: Any = None
 
     def __enter__(self) -> Self:
+        if sys.platform == "linux" and not any(map(os.environ.get, _LINUX_SCREENS)):
+            raise NoDisplay(_NO_DISPLAY)  # SDL's own search would print an error of Wayland's
         os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
         self._pygame = pygame = require("pygame", "window")
         try:
@@ -40,10 +48,7 @@ class Window:
             usable = False
         if not usable:
             pygame.display.quit()
-            raise NoDisplay(
-                "There is no display to open a window on. "
-                "To record an agent instead, run: dqnkit watch RUN --video FILE.mp4"
-            )
+            raise NoDisplay(_NO_DISPLAY)
         pygame.display.set_caption(self.title)
         self._clock = pygame.time.Clock()
         return self
