@@ -7,8 +7,9 @@ from collections import deque
 import gymnasium as gym
 import numpy as np
 import pytest
+from test_docs import DOCS, blocks
 
-from dqnkit.envs.games import GAMES, banana
+from dqnkit.envs.games import GAMES, banana, grid
 
 UP, DOWN, LEFT, RIGHT = FORWARD, BACKWARD, TURN_LEFT, TURN_RIGHT = range(4)
 GLIDE, FLAP = range(2)
@@ -70,7 +71,9 @@ def test_the_grid_optimum_is_4_323():
                     if cell not in steps and cell != enemy and min(cell) >= 0 and max(cell) < 10:
                         steps[cell] = steps[here] + 1
                         queue.append(cell)
-            total += 4 * sum(11 - count for count in steps.values() if count)
+            total += 4 * sum(
+                grid.GOAL_REWARD + (n - 1) * grid.STEP_REWARD for n in steps.values() if n
+            )
     assert round(total / 970_200, 3) == 4.323
 
 
@@ -191,6 +194,12 @@ def test_random_banana_play_scores_near_zero():
     envs.reset(seed=0)
     actions = np.random.default_rng(0).integers(4, size=(300, 200))
     assert abs(sum(envs.step(row)[1] for row in actions).mean()) < 0.3
+
+
+def test_the_example_in_the_docs():
+    names = {}
+    exec(*blocks(DOCS / "games.md", "python"), names)
+    assert names["env"].reset(seed=9)[0].tolist() == names["envs"].reset(seed=0)[0][9].tolist()
 
 
 def test_the_banana_arena_is_frozen():

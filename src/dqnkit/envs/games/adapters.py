@@ -10,7 +10,7 @@ from gymnasium.error import ResetNeeded
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
-from dqnkit.envs.games.engine import Boards
+from dqnkit.envs.games.engine import Boards, at_least_one
 from dqnkit.errors import EnvError, SettingError
 from dqnkit.kernels import Array
 
@@ -112,8 +112,11 @@ class GameVectorEnv(VectorEnv):
         frameskip: int | None = None,
         max_episode_steps: int | None = None,
     ) -> None:
+        self.num_envs = num_envs = at_least_one("num_envs", num_envs)
+        self.max_episode_steps = None
+        if max_episode_steps not in (None, -1):  # as for gym.make, -1 means no limit
+            self.max_episode_steps = at_least_one("max_episode_steps", max_episode_steps)
         self._boards = boards = Boards(game, num_envs, observation, frameskip)
-        self.num_envs, self.max_episode_steps = num_envs, max_episode_steps
         self.single_observation_space = boards.observation_space
         self.single_action_space = boards.action_space
         self.observation_space = batch_space(boards.observation_space, num_envs)
@@ -135,6 +138,8 @@ class GameVectorEnv(VectorEnv):
             seed = range(seed, seed + self.num_envs)
         everyone = np.ones(self.num_envs, bool)
         restart = self._one_each((options or {}).get("reset_mask", everyone), "reset_mask", bool)
+        if not (self._started or restart.all()):
+            raise ResetNeeded("Reset every env before you use a reset_mask.")
         if seed is not None:
             seeds = self._one_each(seed, "seed", object)
             for board in np.flatnonzero(restart).tolist():

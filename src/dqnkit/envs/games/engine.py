@@ -12,6 +12,7 @@ A game is a module. It keeps a board in one numpy record, `state`, and has:
 
 import copy
 import inspect
+import numbers
 import zlib
 from collections.abc import Callable
 from functools import cache
@@ -74,6 +75,12 @@ def _compiled_loop(name: str) -> Callable[..., bool]:
     return kernel(play)
 
 
+def at_least_one(name: str, value: Any) -> int:
+    if not isinstance(value, numbers.Integral) or value < 1:
+        raise SettingError(f"{name}={value!r} must be a whole number, at least 1.")
+    return int(value)
+
+
 class Boards:
     """`rewards` and `ends` (terminated, truncated) hold the outcome of the latest `play`."""
 
@@ -82,9 +89,9 @@ class Boards:
         if observation not in rules.OBSERVATIONS:
             choices = " or ".join(map(repr, rules.OBSERVATIONS))
             raise SettingError(f"observation={observation!r} is unknown to {game}. Use {choices}.")
-        self.frameskip = rules.FRAMESKIP if frameskip is None else frameskip
-        if not isinstance(self.frameskip, int) or self.frameskip < 1:
-            raise SettingError(f"frameskip={frameskip!r} must be a whole number, at least 1.")
+        self.frameskip = at_least_one(
+            "frameskip", rules.FRAMESKIP if frameskip is None else frameskip
+        )
         self.game, self.fps, self.action_names = game, rules.FPS, rules.ACTIONS
         self.observation_space = copy.deepcopy(rules.OBSERVATIONS[observation])
         self.action_space = Discrete(len(rules.ACTIONS))
