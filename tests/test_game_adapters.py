@@ -23,7 +23,7 @@ def random_actions(envs, steps):
 
 
 @each_game
-@pytest.mark.parametrize("options", [{}, {"max_episode_steps": 7}])
+@pytest.mark.parametrize("options", [{}, {"max_episode_steps": 7}, {"max_episode_steps": -1}])
 def test_the_batch_equals_single_envs_bit_for_bit(env_id, options):
     native, singles = (gym.make_vec(env_id, 3, mode, **options) for mode in (None, "sync"))
     assert native.metadata["autoreset_mode"] == singles.metadata["autoreset_mode"]
@@ -95,6 +95,11 @@ def test_misuse_is_named():
         gym.make(GAMES["grid"]).step(0)
     with pytest.raises(gym.error.ResetNeeded):
         gym.make_vec(GAMES["grid"]).step([0])
+    with pytest.raises(gym.error.ResetNeeded):
+        gym.make_vec(GAMES["grid"], 2).reset(options={"reset_mask": np.array([True, False])})
+    for name in ("num_envs", "max_episode_steps"):
+        with pytest.raises(SettingError, match=f"{name}=0"):
+            gym.make_vec(GAMES["grid"], **{name: 0})
     with pytest.raises(SettingError, match="'vector' or 'board'"):
         gym.make(GAMES["grid"], observation="pixels")
     with pytest.raises(SettingError, match="frameskip=0"):
@@ -108,7 +113,7 @@ def test_imports_are_light():
 import sys, gymnasium, dqnkit.envs.games
 assert not {"numba", "cv2", "torch"} & set(sys.modules)
 import dqnkit.testing
-dqnkit.testing.check_env("dqnkit/Grid-v0", episodes=2)
+dqnkit.testing.check_env("dqnkit/Grid-v0", episodes=2, skip=["render"])
 assert not {"cv2", "torch"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", code], check=True)

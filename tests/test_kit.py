@@ -13,6 +13,7 @@ from typer.testing import CliRunner
 import dqnkit as dq
 from dqnkit.cli import games as commands
 from dqnkit.envs.games import GAMES
+from dqnkit.envs.unity import UnityEnv
 from dqnkit.errors import EnvError, SettingError
 from dqnkit.testing import CHECKS, assert_episode, assert_learns, check_env, play
 
@@ -131,6 +132,29 @@ class FixedSeed(Walk):
         return super().reset(seed=1)
 
 
+class Drawn(Walk):
+    metadata = {"render_modes": ["rgb_array"]}
+
+    def __init__(self, render_mode=None):
+        super().__init__()
+        self.render_mode = render_mode
+
+    def render(self):
+        return np.zeros((4, 6, 3), np.uint8) if self.render_mode else None
+
+
+class MovesWhenDrawn(Drawn):
+    def render(self):
+        self.x += self.t == 7
+        return super().render()
+
+
+class EndsTheOldWay(Walk):
+    def step(self, action):
+        result = super().step(action)
+        return (*result[:2], True, {}) if self.over() else result
+
+
 def with_space(name, space):
     def make():
         env = Walk()
@@ -147,11 +171,16 @@ def faults_of(env, **options):
 
 
 BROKEN = [
+    ("api", type("Mute", (Walk,), {"step": lambda *_: None}), "step returns None"),
+    ("api", type("NoInfo", (Walk,), {"step": lambda *_: (0, 0, 0, 0, None)}), "None as info"),
+    ("api", EndsTheOldWay, "step 20, step returns 4 values"),
+    ("api", with_space("action_space", 2), "action_space is not a Gymnasium space"),
     ("spaces", with_space("action_space", spaces.Box(-1, 1)), "needs discrete actions"),
     ("spaces", with_space("observation_space", spaces.Text(5)), "not supported"),
     ("spaces", with_space("observation_space", spaces.Box(0, 1, (3, 3, 3))), "first or last"),
     ("gymnasium", FixedSeed, "different seeds"),
     ("crash", late("reward", lambda env: 1 / 0), "step 7, the env raised ZeroDivisionError"),
+    ("crash", late("reward", lambda env: env.np_random.choice([])), "in test_kit.py, line"),
     ("bounds", late("obs", lambda env: np.float32([0, 31])), "7, obs[1] is 31.0, outside -30.0"),
     ("bounds", late("obs", lambda env: np.float32([np.nan, 0])), "step 7, obs[0] is nan"),
     ("dtype", late("obs", lambda env: np.zeros(2)), "step 7, obs is float64"),
@@ -165,6 +194,7 @@ BROKEN = [
     ("mask", late("info", {"action_mask": [0, 0]}, Masked), "step 7, the mask allows no action"),
     ("mask", late("info", {"action_mask": [1, 1, 0]}, Masked), "2 zeros and ones"),
     ("mask", late("info", {"action_mask": [1, 0.5]}, Masked), "2 zeros and ones"),
+    ("mask", late("info", {"action_mask": ["a", "b"]}, Masked), "2 zeros and ones"),
     ("mask", late("info", {}, Masked), "goes missing"),
     ("reuse", Reuses, "step 7, the observation before it changed"),
     (
@@ -179,6 +209,12 @@ BROKEN = [
     ("state", ForgetsTime, "step 11, obs[1] is 1.0, not 11.0"),
     ("state", ForgetsGenerator, "next reset"),
     ("state", SavesAnObject, "Generator, which cannot be saved"),
+    ("render", late("render", None, Drawn), "step 7, render returns None"),
+    ("render", late("render", np.zeros((4, 6, 3)), Drawn), "a float64 array"),
+    ("render", late("render", np.zeros((4, 6), np.uint8), Drawn), "of shape (4, 6)"),
+    ("render", late("render", np.zeros((5, 6, 3), np.uint8), Drawn), "after (4, 6, 3)"),
+    ("render", late("render", lambda env: 1 / 0, Drawn), "ZeroDivisionError"),
+    ("render", MovesWhenDrawn, "as when nothing is rendered"),
 ]
 
 
@@ -190,7 +226,7 @@ def test_one_fault_fails_one_check(check, env, words):
 
 
 def test_every_check_has_a_broken_env():
-    assert {check for check, *_ in BROKEN} | {"api", "vector"} == set(CHECKS)
+    assert {check for check, *_ in BROKEN} | {"vector"} == set(CHECKS)
 
 
 class OldGym:
@@ -289,6 +325,7 @@ def test_a_fault_inside_a_dict_is_named_by_its_path():
 
 
 SOUND = [Walk, Walk(), Masked, Saved, Nested, lambda: gym.wrappers.TimeLimit(Saved(), 15)]
+SOUND += [Drawn, Drawn(), lambda: Drawn(), late("render", lambda _: __import__("absent"), Drawn)]
 SOUND += [*GAMES.values(), "CartPole-v1", "Blackjack-v1", "FrozenLake-v1", "Taxi-v4"]
 
 
@@ -315,6 +352,8 @@ def test_mistakes_in_the_call_are_not_findings():
         check_env(Walk, episodes=0)
     with pytest.raises(EnvError, match="cannot be made"):
         check_env("Nothing-v0")
+    with pytest.raises(EnvError, match="needs your own player"):
+        check_env(UnityEnv)
 
 
 def test_assert_episode():

@@ -6,15 +6,17 @@ from typing import Any
 
 import gymnasium as gym
 
+NOT_AN_ENV, NOT_A_SPACE = "is not a gymnasium.Env", "is not a Gymnasium space"
+
 
 def old_api_faults(env: Any) -> list[str]:
     """Resets and steps `env` once. An env that fails for other reasons gives no fault here."""
     faults = []
     if not isinstance(env, gym.Env):
-        faults.append(f"{type(env).__name__} is not a gymnasium.Env: subclass gymnasium.Env")
+        faults.append(f"{type(env).__name__} {NOT_AN_ENV}: subclass gymnasium.Env")
     for name in ("observation_space", "action_space"):
         if not isinstance(getattr(env, name, None), gym.Space):
-            faults.append(f"{name} is not a Gymnasium space: set it from gymnasium.spaces")
+            faults.append(f"{name} {NOT_A_SPACE}: set it from gymnasium.spaces")
     with suppress(Exception):
         keywords = inspect.signature(env.reset).parameters
         if "seed" not in keywords and not any(k.kind is k.VAR_KEYWORD for k in keywords.values()):
@@ -26,9 +28,16 @@ def old_api_faults(env: Any) -> list[str]:
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
             faults.append("reset returns no info: return obs, {}")
         result = env.step(env.action_space.sample())
-        if len(result) != 5 or not isinstance(result[4], dict):
-            faults.append(
-                f"step returns {len(result)} values: return five, "
-                "obs, reward, terminated, truncated, info (a dict)"
-            )
+        if fault := step_fault(result):
+            faults.append(fault)
+        elif not isinstance(result[4], dict):
+            faults.append(f"step returns {result[4]!r:.80} as info: return a dict, such as {{}}")
     return faults
+
+
+def step_fault(result: Any) -> str | None:
+    is_sequence = isinstance(result, tuple | list)
+    if is_sequence and len(result) == 5:
+        return None
+    got = f"{len(result)} values" if is_sequence else f"{result!r:.80}"
+    return f"step returns {got}: return five, obs, reward, terminated, truncated, info"

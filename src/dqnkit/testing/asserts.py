@@ -74,6 +74,7 @@ def assert_learns(
         means.append(agent.evaluate(episodes=episodes).mean)
         if means[-1] >= score:
             return agent
+    agent.close()
     raise AssertionError(
         f"The mean return did not reach {score:g} in {agent.steps:,} steps. Along the way it was "
         f"{', '.join(f'{mean:.4g}' for mean in means)}.\nIf it was rising, give more steps. "

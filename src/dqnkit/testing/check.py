@@ -6,14 +6,14 @@ from typing import Any
 
 import gymnasium as gym
 
-from dqnkit.envs.contract import old_api_faults
+from dqnkit.envs.contract import NOT_A_SPACE, NOT_AN_ENV, old_api_faults
 from dqnkit.envs.source import EnvSource
 from dqnkit.envs.task import source_of
 from dqnkit.errors import DqnkitError, EnvError, SettingError
 from dqnkit.parts import Count, Whole, convert, suggest
 from dqnkit.testing.compare import difference, snapshot
 from dqnkit.testing.contract import StepChecker, gymnasium_problem
-from dqnkit.testing.episodes import Episode, Step, run
+from dqnkit.testing.episodes import Episode, NotAStep, Step, run
 from dqnkit.testing.faults import CHECKS, EnvFaults, Fault, crash, moment
 from dqnkit.testing.replays import Replays
 
@@ -70,8 +70,8 @@ def _faults(
     try:
         env = source.make()
     except EnvError as error:
-        if error.__cause__:  # the env could not be made, which is no finding about it
-            raise
+        if NOT_AN_ENV not in str(error) and NOT_A_SPACE not in str(error):
+            raise  # the env could not be made, which is no finding about it
         yield Fault("api", str(error))
         return
     if isinstance(env, gym.vector.VectorEnv):
@@ -138,6 +138,9 @@ class _Survey:
                     return
                 episode.steps.append(snapshot(step))
                 previous = step
+        except NotAStep as error:
+            self.is_whole = False
+            yield self._fault("api", f"{moment(len(episode.actions))}, {error}.")
         except Exception as error:
             self.is_whole = False
             yield self._fault("crash", f"{moment(len(episode.actions))}, {crash(error)}")

@@ -86,8 +86,9 @@ class StepChecker:
             try:
                 if not (self.actions.mask(step.mask).any() or step.is_last):
                     yield "mask", "the mask allows no action, but the episode is not over"
-            except DqnkitError as error:
-                yield "mask", str(error)
+            except (TypeError, ValueError):
+                count = self.actions.count
+                yield "mask", f"the mask is {step.mask!r:.80}, not {count} zeros and ones"
         if previous and not step.is_last and (step.mask is None) != (previous.mask is None):
             yield "mask", f"the mask {'goes missing' if step.mask is None else 'first appears'}"
 

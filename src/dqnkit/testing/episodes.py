@@ -9,10 +9,16 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
+from dqnkit.envs.contract import step_fault
 from dqnkit.envs.source import EnvSource
 from dqnkit.envs.spaces import Actions
+from dqnkit.errors import EnvError
 
 SPELT_OUT = 300  # a longer list of random actions is given by its seed and length
+
+
+class NotAStep(EnvError):
+    """`step` did not return its five values."""
 
 
 class Step(NamedTuple):
@@ -99,7 +105,10 @@ def run(
         actions = script
     for action in actions:
         episode.actions.append(action)
-        step = Step(*env.step(_as_member(action, env.action_space)))
+        result = env.step(_as_member(action, env.action_space))
+        if fault := step_fault(result):
+            raise NotAStep(fault)
+        step = Step(*result)
         yield step
         if step.is_last:
             return

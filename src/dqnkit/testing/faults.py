@@ -1,9 +1,11 @@
 """The checks by name, each with its fix, and the error that reports what they found."""
 
 import dataclasses
+import sys
 import traceback
 from collections.abc import Sequence
 from pathlib import Path
+from types import FrameType
 
 from dqnkit.errors import DqnkitError
 from dqnkit.testing.episodes import Episode
@@ -35,7 +37,10 @@ CHECKS = {
     "state (self.np_random.bit_generator.state) included, as arrays and JSON values; and make "
     "set_state restore all of it.",
     "vector": "Give the vector env the single env's rules, and seed its env i with seed + i.",
+    "render": 'With render_mode="rgb_array", return a (height, width, 3) uint8 array of one size '
+    "from render, and change nothing there: draw no number from self.np_random.",
 }
+_LIBRARIES = {"dqnkit", "gymnasium", "numpy", *sys.stdlib_module_names}
 
 
 @dataclasses.dataclass
@@ -75,5 +80,12 @@ def moment(step: int) -> str:
 
 
 def crash(error: Exception) -> str:
-    place = traceback.extract_tb(error.__traceback__)[-1]
-    return f"the env raised {error!r} in {Path(place.filename).name}, line {place.lineno}."
+    """Names the innermost line of the user's own code, if there is one."""
+    calls = list(traceback.walk_tb(error.__traceback__))
+    own = [call for call in calls if _package(call[0]) not in _LIBRARIES]
+    frame, line = (own or calls)[-1]
+    return f"the env raised {error!r} in {Path(frame.f_code.co_filename).name}, line {line}."
+
+
+def _package(frame: FrameType) -> str:
+    return frame.f_globals.get("__name__", "").partition(".")[0]

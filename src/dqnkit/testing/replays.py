@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -13,13 +13,14 @@ from gymnasium.vector.utils import iterate
 
 from dqnkit.envs import state as env_state
 from dqnkit.envs.source import EnvSource
-from dqnkit.errors import FileError
+from dqnkit.errors import FileError, SettingError
 from dqnkit.testing.compare import snapshot, step_difference
 from dqnkit.testing.episodes import Episode, Step, run
 from dqnkit.testing.faults import Fault, crash, moment
 from dqnkit.training import files
 
 FEW = 5  # episodes are played again by the checks that need a new env for each
+RENDERED_STEPS = 20
 VECTOR_SIZE = 3
 VECTOR_TOLERANCE = 1e-4  # batched arithmetic may round differently
 
@@ -41,6 +42,7 @@ class Replays:
             "shared-state": self._shared_state,
             "state": self._state,
             "vector": lambda: self._vector(vector or self._registered_vector()),
+            "render": self._render,
         }
         for name, check in checks.items():
             if name in skip and name not in ("seeding", "leak"):
@@ -57,8 +59,8 @@ class Replays:
                 if name in ("seeding", "leak"):  # every later check would fail for this reason
                     return
 
-    def _new_env(self) -> gym.Env[Any, Any]:
-        return self._open.enter_context(closing(self.source.make()))
+    def _new_env(self, **kwargs: Any) -> gym.Env[Any, Any]:
+        return self._open.enter_context(closing(self.source.make(**kwargs)))
 
     def _seeding(self) -> Finding:
         env = self._new_env()
@@ -134,6 +136,35 @@ class Replays:
                     problem = f"In env {lane} of {len(batch)}: {each[1]} as in the single env."
                     return problem, [episode.until(each[0])]
         return None
+
+    def _render(self) -> Finding:
+        with closing(self.source.make()) as env:
+            if "rgb_array" not in env.metadata.get("render_modes", ()):
+                return None
+        episode, steps, shapes = self.played[0].until(RENDERED_STEPS), [], []
+        # A factory may take no render_mode, and a library to draw with may be missing.
+        with suppress(SettingError, ImportError, gym.error.DependencyNotInstalled):
+            env = self._new_env(render_mode="rgb_array")
+            if self.source.is_instance and env.render_mode != "rgb_array":
+                return None
+            for index, step in enumerate(_again(env, episode)):
+                steps.append(step)
+                frame: Any = env.render()
+                shapes.append(getattr(frame, "shape", ()))
+                if text := _frame_problem(frame, shapes[0]):
+                    return f"{moment(index)}, render returns {text}.", [episode.until(index)]
+        if found := _compare(steps, episode):
+            index, text = found
+            return f"{text} as when nothing is rendered.", [episode.until(index)]
+        return None
+
+
+def _frame_problem(frame: Any, first_shape: tuple[int, ...]) -> str | None:
+    if not isinstance(frame, np.ndarray):
+        return f"{frame!r:.80}"
+    if frame.dtype != np.uint8 or frame.shape[2:] != (3,):
+        return f"a {frame.dtype} array of shape {frame.shape}"
+    return None if frame.shape == first_shape else f"shape {frame.shape}, after {first_shape}"
 
 
 def _again(env: gym.Env[Any, Any], episode: Episode) -> Iterator[Step]:
