@@ -1,5 +1,6 @@
 """`dqnkit watch`: what is drawn, and the files that it goes into."""
 
+import sys
 from contextlib import closing
 
 import gymnasium as gym
@@ -9,7 +10,7 @@ from typer.testing import CliRunner
 
 import dqnkit as dq
 from dqnkit.cli import app
-from dqnkit.errors import EnvError, SettingError, UntrustedCode
+from dqnkit.errors import EnvError, MissingExtra, SettingError, UntrustedCode
 from dqnkit.experiments.saved import SavedPolicy
 from dqnkit.experiments.watch import Performance
 from dqnkit.report.panel import PANEL_WIDTH, Moment, Panel
@@ -90,6 +91,14 @@ def test_the_window_gets_the_frames(tmp_path, monkeypatch):
     monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
     result = watch(run_of("Fading", tmp_path), "--episodes=2", "--fps=1000", "--trust-code")
     assert (result.exit_code, result.output) == (0, "score 5\nscore 5\n")
+
+
+def test_an_env_that_cannot_draw_says_what_to_install(tmp_path, monkeypatch):
+    dq.QLearning("FrozenLake-v1").save(tmp_path)
+    monkeypatch.setitem(sys.modules, "pygame", None)
+    performance = Performance(SavedPolicy(tmp_path))
+    with closing(performance), pytest.raises(MissingExtra, match="pip install"):
+        next(performance.frames())
 
 
 def test_refusals(tmp_path):

@@ -66,7 +66,7 @@ _NAMES = {
 _HOMES = {name: module for module, names in _NAMES.items() for name in names}
 
 
-def __getattr__(name: str) -> Any:
+def _load(name: str) -> Any:
     if name in _PACKAGES:
         return importlib.import_module(f"dqnkit.{name}")
     if name not in _HOMES:
@@ -77,3 +77,7 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return sorted([*_HOMES, *_PACKAGES])
+
+
+if not TYPE_CHECKING:  # or a checker would accept any misspelt name
+    __getattr__ = _load

@@ -37,9 +37,8 @@ def require(module: str, extra: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        raise MissingExtra(
-            f"{module} cannot be imported ({error}). "
-            f'In the dqnkit checkout, run: pip install ".[{extra}]"'
+        raise MissingExtra(  # pip reads the extra from the dqnkit that is installed
+            f'{module} cannot be imported ({error}). Run: pip install "dqnkit[{extra}]"'
         ) from error
 
 

@@ -13,7 +13,7 @@ from gymnasium.vector import VectorEnv
 from dqnkit.envs import atari
 from dqnkit.envs.preprocess import Skip
 from dqnkit.envs.task import source_of
-from dqnkit.errors import EnvError
+from dqnkit.errors import EnvError, MissingExtra
 from dqnkit.experiments.saved import SavedPolicy
 from dqnkit.kernels import Array, derived_seed
 from dqnkit.report.panel import Moment, Panel
@@ -70,7 +70,10 @@ class Performance:
 
     def _pictures(self, obs: Any) -> list[Array]:
         """What the env draws, or else the observation if that is a picture."""
-        drawn = self.env.render() if self.env.render_mode else None
+        try:
+            drawn = self.env.render() if self.env.render_mode else None
+        except gym.error.DependencyNotInstalled as error:
+            raise MissingExtra(str(error)) from error
         pictures = drawn if isinstance(drawn, list) else [obs if drawn is None else drawn]
         return [_as_rgb(picture) for picture in pictures]
 
