@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
+from test_docs import DOCS, blocks
 from torch import nn
 from typer.testing import CliRunner
 
@@ -20,21 +21,6 @@ from dqnkit.envs.preprocess import ImageStep
 from dqnkit.errors import SettingError
 
 BACKGROUND = {"background": [200, 1.5]}
-# It prints each episode's actions, and what it had to import.
-PLAYER = """
-import json, sys
-import gymnasium as gym, numpy as np, onnxruntime
-
-session = onnxruntime.InferenceSession(sys.argv[1])
-env = gym.make(json.loads(session.get_modelmeta().custom_metadata_map["env"]))
-obs, _ = env.reset(seed=0)
-actions, over = [], False
-while not over:
-    actions.append(session.run(["action"], {"obs": obs[None]})[0].item())
-    obs, _, terminated, truncated, _ = env.step(actions[-1])
-    over = terminated or truncated
-print(json.dumps([actions, sorted({"dqnkit", "torch"} & set(sys.modules))]))
-"""
 
 
 def pixels(*shape):
@@ -108,7 +94,7 @@ def test_a_users_step_stays_outside_the_graph():
     assert graph.examples["obs"].shape == (2, 20, 24, 1)
 
 
-def test_an_mlp_plays_with_neither_dqnkit_nor_torch(tmp_path):
+def test_the_manuals_player_runs_an_mlp_with_neither_dqnkit_nor_torch(tmp_path):
     pytest.importorskip("onnxruntime")
     agent = dq.DQN("CartPole-v1", hidden=[16], warmup=200, seed=0).learn(1500)
     agent.save(tmp_path)
@@ -118,14 +104,16 @@ def test_an_mlp_plays_with_neither_dqnkit_nor_torch(tmp_path):
         (obs,), q_values, _ = history(agent.policy, count)
         assert session_of(file).run(None, {"obs": obs})[0] == pytest.approx(q_values, abs=1e-3)
 
-    env, actions, over = gym.make("CartPole-v1"), [], False
+    env, over = gym.make("CartPole-v1"), False
     obs, _ = env.reset(seed=0)
     while not over:
-        actions.append(agent.act(obs))
-        obs, _, terminated, truncated, _ = env.step(actions[-1])
+        obs, _, terminated, truncated, _ = env.step(agent.act(obs))
         over = terminated or truncated
-    played = subprocess.run([sys.executable, "-c", PLAYER, file], capture_output=True, check=True)
-    assert json.loads(played.stdout) == [actions, []]
+    player = blocks(DOCS / "export.md", "python")[0].replace("reset()", "reset(seed=0)")
+    player += "import sys; print(json.dumps([obs.tolist(), list(sys.modules)]))"
+    output = subprocess.check_output([sys.executable, "-c", player], cwd=tmp_path)
+    last_obs, imported = json.loads(output)
+    assert last_obs == obs.tolist() and not {"dqnkit", "torch"} & set(imported)
 
 
 def test_a_cnn_takes_raw_frames(tmp_path):

@@ -9,13 +9,14 @@ import subprocess
 import numpy as np
 import pytest
 from scipy import stats
+from test_docs import DOCS, blocks
 from typer.testing import CliRunner
 
 import dqnkit as dq
 from dqnkit import report
 from dqnkit.agents.agent import Agent
 from dqnkit.cli import app
-from dqnkit.errors import FileError
+from dqnkit.errors import FileError, SettingError
 from dqnkit.experiments.config import Config
 from dqnkit.experiments.run import Run
 from dqnkit.report.statistics import curve, estimate, interquartile_mean
@@ -71,6 +72,8 @@ def test_a_seed_that_stops_early_keeps_its_last_value():
 def test_the_three_metrics(tmp_path):
     (run,) = report.read(made_up_run(tmp_path / "run", [2, 10, 6], steps=400))
     assert [run.score(metric) for metric in ("final", "best", "average")] == [6, 10, 6]
+    with pytest.raises(SettingError, match="metric"):
+        report.figures(tmp_path, metric="last")
 
 
 def test_runs_are_grouped_by_config_and_ranked(tmp_path):
@@ -82,6 +85,14 @@ def test_runs_are_grouped_by_config_and_ranked(tmp_path):
     summary = [(each.name, len(each.runs), each.score.middle) for each in groups]
     assert summary == [("double", 5, 7), ("plain", 5, 5), ("quick", 1, 1)]
     assert groups[1].differences == {"agent.double": "false", "train.steps": "400"}
+
+
+def test_a_repeated_seed_is_not_counted_as_another(tmp_path):
+    for name, seed, score in [("old/0", 0, 1), ("old/1", 1, 3), ("rerun", 0, 9)]:
+        made_up_run(tmp_path / name, [score], seed)
+    groups = report.group(report.read(tmp_path))
+    summary = [(each.label, len(each.runs), each.score.middle) for each in groups]
+    assert summary == [("rerun", 1, 9), ("old", 2, 2)]
 
 
 def test_baselines_of_different_games_are_not_mixed(tmp_path):
@@ -152,7 +163,27 @@ def test_the_command_writes_one_file(lake, tmp_path):
     other = made_up_run(tmp_path / "other", [1])
     result = CliRunner().invoke(app, ["report", str(lake), str(other), "--out", f"{tmp_path}/r"])
     assert result.exit_code == 0
-    assert re.findall("<h2>(.*?)</h2>", (tmp_path / "r").read_text()) == ["FrozenLake-v1", "Toy-v0"]
+    assert re.findall("<h2>(.*?)</h2>", (tmp_path / "r").read_text("utf-8")) == [
+        "FrozenLake-v1",
+        "Toy-v0",
+    ]
+
+
+def test_a_report_replaces_no_other_kind_of_file(tmp_path):
+    folder = made_up_run(tmp_path / "run", [7])
+    with pytest.raises(FileError, match="not a report to replace"):
+        report.write(folder, folder / "evaluations.csv")
+    assert report.read(folder)[0].score() == 7
+
+
+def test_the_manuals_example(lake, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(lake, "runs/a"), shutil.copytree(lake, "runs/b")
+    shown = []
+    monkeypatch.setattr("plotly.graph_objects.Figure.show", lambda figure: shown.append(figure))
+    exec(*blocks(DOCS / "reports.md", "python"), {})
+    assert [figure.layout.title.text for figure in shown] == ["Evaluation score"]
+    assert "<h1>2 runs</h1>" in (tmp_path / "both.html").read_text("utf-8")
 
 
 def test_tensorboard_gets_the_metrics(tmp_path):

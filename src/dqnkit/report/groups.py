@@ -3,6 +3,7 @@
 import json
 import math
 import os
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from dqnkit.parts import convert
 from dqnkit.report.records import Metric, Record
 from dqnkit.report.statistics import Estimate, estimate
 
@@ -45,11 +47,18 @@ class Group:
 
 
 def group(runs: Sequence[Record], metric: Metric = "final") -> list[Group]:
-    """Best first. Of two groups with one score, the one that took fewer steps is better."""
-    members: dict[frozenset[tuple[str, str]], list[Record]] = {}
+    """Best first. Of two groups with one score, the one that took fewer steps is better.
+
+    A repeat of a seed is no new sample, so it goes into a group of its own.
+    """
+    metric = convert(metric, Metric, "metric")
+    members: dict[tuple[frozenset[tuple[str, str]], int], list[Record]] = {}
+    repeats: Counter[Any] = Counter()
     for run in runs:
-        members.setdefault(frozenset(_settings(run).items()), []).append(run)
-    shared = frozenset.intersection(*members)
+        config, seed = frozenset(_settings(run).items()), as_text(run.settings.get("seed"))
+        repeats[config, seed] += 1
+        members.setdefault((config, repeats[config, seed]), []).append(run)
+    shared = frozenset.intersection(*(config for config, _ in members))
     root = _common([run.folder.resolve().parent for run in runs])
     groups = []
     for alike in members.values():

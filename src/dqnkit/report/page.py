@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from string import Template
 
-from dqnkit.parts import convert
+from dqnkit.errors import FileError
 from dqnkit.report.charts import SHOWN, charts, colour, known_scores
 from dqnkit.report.groups import Group, as_text, group, mean_last, number
 from dqnkit.report.records import Metric, Places, Record, read
@@ -24,7 +24,9 @@ def write(runs: Places, out: str | os.PathLike[str], metric: Metric = "final") -
     """Write the report of run folders, or of folders that hold runs, to the file `out`."""
     from plotly.offline import get_plotlyjs
 
-    records, metric = read(runs), convert(metric, Metric, "metric")
+    records, out = read(runs), Path(out)
+    if out.exists() and out.suffix.lower() not in (".html", ".htm"):
+        raise FileError(f"{out} exists, and is not a report to replace: name an .html file")
     by_env: dict[str, list[Record]] = {}
     for record in records:
         by_env.setdefault(as_text(record.settings.get("env.id")), []).append(record)
@@ -37,9 +39,9 @@ def write(runs: Places, out: str | os.PathLike[str], metric: Metric = "final") -
         figures=figures.replace("<", "\\u003c"),
         plotly=get_plotlyjs(),
     )
-    with replacing(Path(out).absolute()) as partial:
+    with replacing(out.absolute()) as partial:
         partial.write_text(page, "utf-8", errors="replace")
-    return Path(out)
+    return out
 
 
 def _section(env: str, groups: Sequence[Group], metric: Metric) -> str:
