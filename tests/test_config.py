@@ -5,6 +5,7 @@ import os
 import pytest
 
 import dqnkit as dq
+from dqnkit import yaml_io
 from dqnkit.errors import SettingError
 from dqnkit.experiments.config import Config, parse_overrides
 from dqnkit.parts import import_object
@@ -138,6 +139,11 @@ def test_a_delta_chooses_huber_and_dates_stay_text(read):
     config = read("env: {id: X, kwargs: {start: 2020-01-01, pay: {0: 1}}}", "agent.rule.delta=2")
     assert config.keywords()["rule"] == dq.Scalar("huber", 2)
     assert config.data()["env"]["kwargs"] == {"start": "2020-01-01", "pay": {0: 1}}
+
+
+def test_what_is_written_reads_back_the_same():
+    data = {"text": ["?a", ":a", "a, b", "no", "1e3", "null", "é\n"], "numbers": [[1e-5, -2], []]}
+    assert yaml_io.parse(yaml_io.dump(data), "dumped") == data
 
 
 def test_an_edited_file_is_imported_again(tmp_path):

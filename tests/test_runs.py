@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import shlex
 import signal
 import subprocess
@@ -10,15 +11,17 @@ from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
+import typer
 from gymnasium import spaces
 from toys import Fixed, assert_same, learned_state
 
 import dqnkit as dq
 from dqnkit import yaml_io
-from dqnkit.cli import main
-from dqnkit.errors import EnvError, FileError, SettingError
+from dqnkit.cli import app, main
+from dqnkit.errors import EnvError, FileError, MissingExtra, SettingError
 from dqnkit.experiments.config import Config
 from dqnkit.experiments.run import Run
 from dqnkit.experiments.shipped import shipped_configs
@@ -57,7 +60,7 @@ def command(monkeypatch, capsys):
 
     def command(*arguments):
         monkeypatch.setattr(sys, "argv", ["dqnkit", *map(str, arguments)])
-        monkeypatch.setattr("dqnkit.cli.signal", SimpleNamespace(signal=lambda *_: None, SIGTERM=0))
+        monkeypatch.setattr("dqnkit.cli.signal", Mock())
         with pytest.raises(SystemExit) as stopped:
             main()
         return stopped.value.code, capsys.readouterr().out
@@ -161,6 +164,44 @@ def test_default_folders_do_not_collide(tmp_path, monkeypatch):
     assert [folder.name for folder in folders] == ["run", "run-2", "run-2"]
 
 
+def test_a_run_that_never_began_leaves_its_name_free(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(sys.modules, "tensorboard", None)
+    with pytest.raises(MissingExtra, match=r'pip install "dqnkit\[tensorboard\]"'):
+        dq.run(TINY, {"train.tensorboard": True})
+    with pytest.raises(EnvError):
+        dq.run(TINY, {"env.id": "Typo-v0"})
+    assert dq.run(TINY, {"train.steps": 60}).folder == Path("runs/run")
+
+
+def test_resuming_names_the_settings_that_change(tmp_path, caplog):
+    dq.run(TINY, {"train.steps": 60, "agent.gamma": 0.5}, tmp_path)
+    dq.run(TINY, {"train.steps": 70, "agent.gamma": 0.9}, tmp_path, resume=True)
+    assert [line for line in caplog.messages if "is now" in line] == [
+        "gamma was 0.5, and is now 0.9"
+    ]
+
+
+def test_a_save_goes_on_as_a_run(tmp_path):
+    dq.QLearning("FrozenLake-v1", seed=0).learn(200).save(tmp_path)
+    dq.run(TINY | {"env": "FrozenLake-v1", "agent": {"kind": "tabular"}}, out=tmp_path, resume=True)
+    assert [row["step"] for row in table(tmp_path, "metrics")] == ["300", "400", "500", "600"]
+
+
+def test_a_large_config_can_be_read_back_or_is_refused_at_once(tmp_path):
+    def run(side):
+        env = {"id": lambda maze: Fixed(spaces.Discrete(2), 0), "kwargs": {"maze": maze(side)}}
+        return dq.run(TINY | {"env": env}, {"train.steps": 60}, tmp_path / str(side))
+
+    def maze(side):
+        return [[0] * side] * side
+
+    assert dq.report.read(run(90).folder)[0].settings["env.kwargs.maze"] == maze(90)
+    with pytest.raises(SettingError, match=r"the config.* the limit of 10,000 values"):
+        run(101)
+    assert not (tmp_path / "101").exists()
+
+
 def test_too_little_disk_is_refused_before_the_first_step(tmp_path, monkeypatch):
     monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=1000))
     with pytest.raises(FileError, match="GiB of disk"):
@@ -191,6 +232,15 @@ def test_commands_train_and_evaluate(tmp_path, command):
     assert "always 1" in command("eval", tmp_path, "--episodes", 1, "--baselines")[1]
     assert "lunarlander" in command("configs")[1]
     assert command("configs", "cartpole")[1] == (ROOT / "configs" / "cartpole.yaml").read_text()
+
+
+@pytest.mark.parametrize("page", ["runs", "reports", "sweeps", "export"])
+def test_the_manuals_commands_are_accepted(page):
+    lines = re.findall("^dqnkit ([^>\n]*)", (ROOT / "docs" / f"{page}.md").read_text("utf-8"), re.M)
+    assert lines
+    for name, *arguments in (shlex.split(line, comments=True) for line in lines):
+        with typer.main.get_command(app).commands[name].make_context(name, arguments) as context:
+            assert not context.args
 
 
 def test_a_runs_code_is_imported_only_when_trusted(tmp_path, command):
@@ -232,8 +282,9 @@ assert not {"torch", "cv2"} & set(sys.modules)
 def test_a_signal_leaves_a_checkpoint_at_a_step_boundary(tmp_path, number):
     (tmp_path / "c.yaml").write_text(yaml_io.dump(TINY))
     train = [*DQNKIT, "train", tmp_path / "c.yaml", "train.steps=1e9", "--out", tmp_path / "a"]
+    as_a_background_job = ["sh", "-c", 'trap "" INT; exec "$@"', "sh", *train]
     with subprocess.Popen(
-        train, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+        as_a_background_job, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
     ) as child:
         next(line for line in child.stdout if "evaluation" in line)
         child.send_signal(number)

@@ -15,6 +15,7 @@ import gymnasium as gym
 import pytest
 from gymnasium.envs.registration import EnvSpec
 from sweep_world import World, config, episodes
+from test_docs import DOCS, blocks
 
 import dqnkit as dq
 from dqnkit.errors import FileError, SettingError
@@ -53,13 +54,21 @@ def test_the_command_lines_space():
     assert space.fixed == {"b": [64, 64], "f": "x..y"}
     ranges = {"d": Range(1e-4, 1e-2, log=True), "e": Range(1, 5)}
     assert space.axes == {"a": [True, False], "c": [[1], [2, 3]], **ranges}
-    assert [axis.is_whole for axis in ranges.values()] == [False, True]
+
+
+def test_a_range_is_whole_if_both_ends_are_written_so():
+    texts = ["1..5", "log:1e4..1e6", "0..1_000", "1.0..5.0", "log:1e-4..1", "1..2.5e1"]
+    axes = Space(dict(enumerate(texts))).axes
+    assert [axis.is_whole for axis in axes.values()] == [True] * 3 + [False] * 3
+    assert axes[1] == Range(10_000, 1_000_000, log=True)
 
 
 @pytest.mark.parametrize(
     ("space", "keywords", "message"),
     [
         ({"agent.gama": [0.5, 0.9]}, {}, "did you mean gamma"),
+        ({"agent.kind": "dqn", "agent.warmup": [200, 300]}, {}, "nothing would be learned"),
+        ({"env.id": "missing.py:World"}, {}, "cannot import"),
         ({"agent.lr": "0.1..0.5"}, {}, "--trials"),
         ({"agent.lr": "0.5..0.1"}, {"trials": 2}, "from low to high"),
         ({"agent.lr": "log:0..1"}, {"trials": 2}, "above 0"),
@@ -108,6 +117,21 @@ def test_resuming_adds_seeds_and_repeats_nothing(tmp_path, in_process):
         dq.sweep(config(), {"agent.lr": [0.1, 0.2]}, out=tmp_path, resume=True)
     assert dq.sweep(config(), seeds=3, out=tmp_path, resume=True).rows[0]["seeds"] == 3
     assert first.stat().st_mtime_ns == written
+
+
+def test_resuming_finds_the_latest_default_folder(tmp_path, monkeypatch, in_process):
+    monkeypatch.chdir(tmp_path)
+    names = [dq.sweep(config(), resume=resume).folder.name for resume in (False, False, True)]
+    assert names == ["run-sweep", "run-sweep-2", "run-sweep-2"]
+
+
+def test_the_manuals_example(tmp_path, monkeypatch, in_process, capsys):
+    monkeypatch.chdir(tmp_path)
+    tiny = config() | {"agent": {"hidden": [8], "warmup": 100}}
+    Path("cartpole").write_text(json.dumps(tiny))  # a file goes before a shipped name
+    exec(*blocks(DOCS / "sweeps.md", "python"), {})
+    assert capsys.readouterr().out.count("5/5") == 2
+    assert dq.load("runs/best", env=World).steps == 120
 
 
 def test_a_search_prunes_resumes_and_closes_in(tmp_path, in_process):

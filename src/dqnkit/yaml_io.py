@@ -7,6 +7,7 @@ from typing import Any
 
 from ruamel.yaml import YAML, YAMLError, events
 from ruamel.yaml.constructor import SafeConstructor
+from ruamel.yaml.representer import SafeRepresenter
 
 from dqnkit.errors import SettingError
 
@@ -20,6 +21,14 @@ class _Constructor(SafeConstructor):
 
 
 _Constructor.add_constructor("tag:yaml.org,2002:timestamp", SafeConstructor.construct_yaml_str)
+
+
+class _Representer(SafeRepresenter):
+    """Writes numbers as `[64, 64]`, to keep a maze short. Text in that style can be misread."""
+
+    def represent_sequence(self, tag: Any, sequence: Any, flow_style: Any = None) -> Any:
+        are_numbers = all(isinstance(item, int | float) for item in sequence)
+        return super().represent_sequence(tag, sequence, are_numbers)
 
 
 def read_file(path: Path) -> Any:
@@ -49,6 +58,7 @@ def parse(source: bytes | str, name: str) -> Any:
 
 def dump(data: Any) -> str:
     yaml, text = YAML(typ="safe", pure=True), io.StringIO()
+    yaml.Representer = _Representer
     yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
     yaml.default_flow_style = False
     yaml.dump(data, text)

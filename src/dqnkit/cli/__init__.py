@@ -28,6 +28,8 @@ app.command()(games.check_env)
 
 
 def main() -> None:
+    # A script's background job starts with SIGINT ignored, yet a run stops for it: fail as usual.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         app(prog_name="dqnkit")

@@ -4,7 +4,6 @@ import math
 from collections import deque
 from contextlib import closing
 from datetime import timedelta
-from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
@@ -27,8 +26,7 @@ def follow(run: Run, console: Console) -> None:
     )
     samples: deque[tuple[float, int]] = deque(maxlen=SPEED_SAMPLES)
     next_line = 0.0
-    steps: Any = iter(run)
-    with bar, closing(steps):
+    with bar, closing(iter(run)) as steps:
         task = bar.add_task("starting", total=run.train.steps)
         for _ in steps:
             samples.append((run.seconds, run.agent.steps))

@@ -19,7 +19,7 @@ def code_in(name: str, value: Any) -> list[str]:
     if name == "env" and isinstance(value, str) and ":" in value:  # Gymnasium imports these too
         return [value]
     found: list[str] = []
-    _map_paths(name, value, lambda path: found.append(path) or path)  # type: ignore[func-returns-value]
+    _map_paths(name, value, found.append)
     return found
 
 

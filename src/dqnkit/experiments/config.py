@@ -1,7 +1,7 @@
 """A config: YAML whose keys are an agent's keywords, and the rules for stopping and evaluating."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -145,6 +145,17 @@ class Config:
             for name, value in written.items()
         }
 
+    def training_keywords(self, trust_code: bool = False) -> dict[str, Any]:
+        """All the keywords, once it is checked that they make a run together."""
+        keywords = self.keywords(trust_code)
+        self.kind.check_together(keywords)
+        if (warmup := keywords.get("warmup", 0)) >= self.train.steps:
+            raise SettingError(
+                f"agent.warmup ({warmup:,}) is not less than train.steps ({self.train.steps:,}), "
+                "so nothing would be learned"
+            )
+        return keywords
+
     def data(self, settings: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """As plain data. With an agent's `settings`, every default is spelled out."""
         data: dict[str, Any] = {"seed": None, "env": {}, "agent": {"kind": self.kind.kind}}
@@ -171,8 +182,10 @@ class Config:
         return convert(value, declared.annotation, path)
 
 
-def parse_overrides(pairs: Iterable[str]) -> dict[str, Any]:
-    """`key=value` texts, whose values are YAML."""
+def parse_overrides(
+    pairs: Iterable[str], parse: Callable[[str, str], Any] = yaml_io.parse
+) -> dict[str, Any]:
+    """`key=value` texts. `parse(value, key)` reads a value; by default, as YAML."""
     overrides = {}
     for pair in pairs:
         key, equals, text = pair.partition("=")
@@ -182,7 +195,7 @@ def parse_overrides(pairs: Iterable[str]) -> dict[str, Any]:
             )
         if key in overrides:
             raise SettingError(f"{key} is repeated among the overrides")
-        overrides[key] = yaml_io.parse(text, key)
+        overrides[key] = parse(text, key)
     return overrides
 
 

@@ -1,10 +1,9 @@
 """One run: an agent trained from a config, with its folder, evaluations and checkpoints."""
 
-import itertools
 import logging
 import math
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -19,6 +18,7 @@ from dqnkit.errors import DivergenceError, FileError, SettingError
 from dqnkit.experiments.baselines import record_baselines
 from dqnkit.experiments.config import Config
 from dqnkit.kernels import derived_seed
+from dqnkit.parts import describe
 from dqnkit.training import files
 from dqnkit.training.run_folder import (
     BEST,
@@ -26,6 +26,7 @@ from dqnkit.training.run_folder import (
     REPORT,
     TABLES,
     RunFolder,
+    default_folder,
     holds_run,
     require_disk,
 )
@@ -67,14 +68,10 @@ class Run:
         trust_code: bool = False,
     ) -> None:
         self.config, self.train, self.resume = config, config.train, resume
-        self.keywords = config.keywords(trust_code)
-        config.kind.check_together(self.keywords)
-        if (warmup := self.keywords.get("warmup", 0)) >= self.train.steps:
-            raise SettingError(
-                f"agent.warmup ({warmup:,}) is not less than train.steps ({self.train.steps:,}), "
-                "so nothing would be learned"
-            )
-        self.folder = Path(out) if out is not None else default_folder(config, resume)
+        self.keywords = config.training_keywords(trust_code)
+        if out is None and resume and config.is_a_runs and holds_run(config.folder):
+            out = config.folder
+        self.folder = default_folder(config.name, resume) if out is None else Path(out)
         self.marks = Marks()
         self._yield_at = 0.0
         self.best: float | None = None  # the best evaluation's mean
@@ -84,9 +81,10 @@ class Run:
     def seconds(self) -> float:
         return time.perf_counter() - self._began
 
-    def __iter__(self) -> Iterator["Run"]:
+    def __iter__(self) -> Generator["Run", None, None]:
+        folder = RunFolder(self.folder, self.resume, self.train.tensorboard)
         with HeldSignals() as self._held, ExitStack() as stack:
-            self._files = stack.enter_context(RunFolder(self.folder, self.resume))
+            self._files = stack.enter_context(folder)
             with self._held.interruptible():
                 self._open(stack)
             if self._held.caught:
@@ -108,15 +106,20 @@ class Run:
         checkpoint = self.folder / CHECKPOINT
         if self.resume and checkpoint.exists():
             with files.SavedFile(checkpoint) as file:
-                self.marks = Marks(**file.tree.get("run", {}))
+                of_a_save = {"logged": file.tree["steps"]}  # which has no records so far
+                self.marks = Marks(**file.tree.get("run", of_a_save))
+                before = file.read("settings")
                 if self.keywords["seed"] is None:  # drawn once, when the run began
-                    self.keywords["seed"] = file.tree["settings"]["seed"]
+                    self.keywords["seed"] = before["seed"]
                 if file.tree["kind"] != self.config.kind.kind:
                     raise SettingError(
                         f"agent.kind cannot change: it is {file.tree['kind']} in {checkpoint}"
                     )
             self.agent = stack.enter_context(load(checkpoint, **self.keywords))
             log.info("resumed at step %d", self.agent.steps)
+            for name, now in describe(self.agent.settings).items():
+                if before.get(name, now) != now:  # perhaps an override that was not typed again
+                    log.warning("%s was %s, and is now %s", name, before[name], now)
         elif self._files.has_results():
             raise FileError(f"{self.folder} has lost its {CHECKPOINT}, so it cannot be resumed")
         else:
@@ -127,8 +130,10 @@ class Run:
             with files.SavedFile(self.folder / BEST) as file:
                 self.best = file.tree["score"]
         require_disk(self.folder, self.agent.checkpoint_bytes(self.train.steps))
-        self._files.write_config(yaml_io.dump(self.config.data(self.agent.settings)))
-        self._files.open_tables(self.marks.table_sizes, self.train.tensorboard)
+        text = yaml_io.dump(self.config.data(self.agent.settings))
+        yaml_io.parse(text, "the config")  # past the limits, no report could read it back
+        self._files.write_config(text)
+        self._files.open_tables(self.marks.table_sizes)
         self._began = time.perf_counter() - self.marks.seconds
         self._checkpoint_at = self.marks.seconds + self._checkpoint_period(0)
         if not checkpoint.exists():
@@ -263,16 +268,3 @@ def run(
 
 def _next_multiple(after: int, period: int | None) -> float:
     return (after // period + 1) * period if period else math.inf
-
-
-def default_folder(config: Config, resume: bool) -> Path:
-    """`runs/NAME`, then `runs/NAME-2` and so on: the first free one, or the last to resume."""
-    if resume and config.is_a_runs and holds_run(config.folder):
-        return config.folder
-    previous = None
-    for number in itertools.count(1):
-        folder = Path("runs", config.name + (f"-{number}" if number > 1 else ""))
-        if not folder.exists():
-            break
-        previous = folder if holds_run(folder) else previous
-    return previous if resume and previous else folder

@@ -2,6 +2,7 @@
 
 import csv
 import importlib.metadata
+import itertools
 import json
 import os
 import platform
@@ -56,6 +57,17 @@ def holds_run(folder: Path) -> bool:
     return (folder / VERSIONS).exists()
 
 
+def default_folder(name: str, resume: bool, marker: str = VERSIONS) -> Path:
+    """`runs/NAME`, `runs/NAME-2` and so on: the first free one, or the last that has `marker`."""
+    previous = None
+    for number in itertools.count(1):
+        folder = Path("runs", name + (f"-{number}" if number > 1 else ""))
+        if not folder.exists():
+            break
+        previous = folder if (folder / marker).exists() else previous
+    return previous if resume and previous else folder
+
+
 def require_disk(folder: Path, checkpoint_bytes: int) -> None:
     """Room for two full checkpoints is needed: the old one stays until the new one is whole."""
     existing = folder / CHECKPOINT
@@ -70,13 +82,15 @@ def require_disk(folder: Path, checkpoint_bytes: int) -> None:
 class RunFolder:
     """Holds the lock and the open tables from `with` on."""
 
-    def __init__(self, path: Path, resume: bool) -> None:
+    def __init__(self, path: Path, resume: bool, tensorboard: bool = False) -> None:
+        self._tensorboard = tensorboard and require("tensorboard", "tensorboard")
         is_a_save = (path / CHECKPOINT).exists() and not (path / CONFIG).exists()
         self.path, self.resume = path, resume and (holds_run(path) or is_a_save)
 
     def __enter__(self) -> "RunFolder":
         if not self.resume:
             self._require_empty()  # before the lock leaves its file in someone's folder
+        self._is_new = not self.path.exists()
         with ExitStack() as self._stack:
             self._stack.enter_context(locked(self.path))
             if not self.resume:
@@ -86,13 +100,14 @@ class RunFolder:
 
     def __exit__(self, *_: object) -> None:
         self._stack.close()
+        if self._is_new and all(file.name == LOCK for file in self.path.glob("*")):
+            shutil.rmtree(self.path, ignore_errors=True)  # a run that never began frees its name
 
-    def open_tables(self, sizes: dict[str, int], tensorboard: bool = False) -> None:
+    def open_tables(self, sizes: dict[str, int]) -> None:
         """Open the tables, cut back to the `sizes` that they had at the checkpoint."""
         self._files = {}
         self._board = None
-        if tensorboard:
-            require("tensorboard", "tensorboard")
+        if self._tensorboard:
             from torch.utils.tensorboard import SummaryWriter
 
             self._board = self._stack.enter_context(SummaryWriter(str(self.path / "tensorboard")))

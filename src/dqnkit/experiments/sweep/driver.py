@@ -1,6 +1,5 @@
 """Hands a sweep's runs to workers. Each run is followed by one thread."""
 
-import dataclasses
 import functools
 import logging
 import threading
@@ -13,7 +12,6 @@ from typing import Any
 
 from dqnkit.agents.agent import PathLike
 from dqnkit.errors import FileError, SettingError, require
-from dqnkit.experiments.run import default_folder
 from dqnkit.experiments.sweep.cluster import RayWorkers
 from dqnkit.experiments.sweep.job import Job, RunFailed
 from dqnkit.experiments.sweep.ledger import DONE, FAILED, LEDGER, PRUNED, Ledger, Trial
@@ -23,7 +21,7 @@ from dqnkit.experiments.sweep.workers import LocalWorkers, Stopped, Workers
 from dqnkit.parts import Count, NonNegative, convert, describe
 from dqnkit.report.groups import number
 from dqnkit.report.records import Metric, Record
-from dqnkit.training.run_folder import locked
+from dqnkit.training.run_folder import default_folder, locked
 
 log = logging.getLogger("dqnkit")
 ERROR = "error.txt"
@@ -56,7 +54,7 @@ def sweep(
         metric: A run's score: its `final` evaluation, its `best`, or their `average`.
         prune: In a search, stop trials that fall behind.
         out: The sweep's folder. Default: a new one in `runs/`.
-        resume: Go on with the sweep in `out`.
+        resume: Go on with the sweep in `out`, or else with this config's latest in `runs/`.
         jobs: Runs at once, at most. Default: as many as the cores and the memory take.
         cpus: Cores for each run.
         gpus: On Ray, the share of a GPU for each run.
@@ -68,8 +66,7 @@ def sweep(
     plan = Plan(config, space or {}, seeds, trials, trust_code)
     if trials:
         require("optuna", "optuna")
-    named = dataclasses.replace(plan.base, name=f"{plan.base.name}-sweep", is_a_runs=False)
-    folder = default_folder(named, resume) if out is None else Path(out)
+    folder = default_folder(f"{plan.base.name}-sweep", resume, LEDGER) if out is None else Path(out)
     ledger = Ledger(folder, plan.identity(), plan.seeds, convert(metric, Metric, "metric"))
     _require_usable(folder, resume)
 

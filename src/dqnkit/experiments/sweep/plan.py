@@ -62,7 +62,13 @@ class Plan:
 
     def _first_valid(self) -> Config:
         """A misspelt key spoils every point, and is refused before anything runs."""
+
+        def checked(point: Point) -> Config:
+            config = self.config(point, self.seeds[0])
+            config.training_keywords()
+            return config
+
         for point in self.points[:-1]:
             with suppress(SettingError):
-                return self.config(point, self.seeds[0])
-        return self.config(self.points[-1], self.seeds[0])
+                return checked(point)
+        return checked(self.points[-1])

@@ -10,7 +10,7 @@ import time
 import traceback
 from collections.abc import Generator
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import cloudpickle
 import gymnasium as gym
@@ -92,7 +92,7 @@ class Runner:
             import torch
 
             torch.set_num_threads(self.threads)
-        self._steps = cast(Generator[Run, None, None], iter(self._run))
+        self._steps = iter(self._run)
 
     def advance(self) -> Status:
         """Train until the next evaluation, or for a second."""

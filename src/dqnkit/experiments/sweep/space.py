@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 from dqnkit import yaml_io
 from dqnkit.errors import SettingError
+from dqnkit.experiments.config import parse_overrides
 
 Point: TypeAlias = dict[str, float]  # for each key, a number in its range or a choice's index
 MAX_RUNS = 100_000
@@ -31,15 +32,11 @@ class Range:
 
 def parse_space(pairs: Iterable[str]) -> dict[str, Any]:
     """`key=value`, `key=a,b,c` and `key=low..high` texts, whose values are YAML."""
-    space = {}
-    for pair in pairs:
-        key, equals, text = pair.partition("=")
-        if not (key and equals):
-            raise SettingError(f"{pair!r} is not key=values, such as agent.double=true,false")
-        if key in space:
-            raise SettingError(f"{key} is repeated: list its values once, with commas")
-        space[key] = text if _RANGE.fullmatch(text) else yaml_io.parse(f"[{text}]", key)
-    return space
+
+    def choices(text: str, key: str) -> Any:
+        return text if _RANGE.fullmatch(text) else yaml_io.parse(f"[{text}]", key)
+
+    return parse_overrides(pairs, choices)
 
 
 class Space:
@@ -79,7 +76,7 @@ class Space:
 
 def _axis(key: str, value: Any) -> list[Any] | Range:
     if isinstance(value, str) and (match := _RANGE.fullmatch(value)):
-        low, high = (yaml_io.parse(end, key) for end in match.group(2, 3))
+        low, high = (_number(end, key) for end in match.group(2, 3))
         value = Range(low, high, log=bool(match[1]))
     if isinstance(value, Range):
         if not (0 if value.log else -math.inf) < value.low < value.high < math.inf:
@@ -89,3 +86,9 @@ def _axis(key: str, value: Any) -> list[Any] | Range:
     if not choices:
         raise SettingError(f"{key} has no values; for an empty list, write [] as its one value")
     return choices
+
+
+def _number(text: str, key: str) -> float:
+    """`1e4` is a whole number, though YAML makes a float of it. `1.0` is not."""
+    value = yaml_io.parse(text, key)
+    return int(value) if "." not in text and value % 1 == 0 else value
