@@ -105,8 +105,9 @@ def test_a_sweep_in_which_nothing_works_is_an_error(tmp_path, in_process):
         dq.sweep(config(fault="raise"), out=tmp_path)
 
 
-def test_resuming_adds_seeds_and_repeats_nothing(tmp_path, in_process):
+def test_resuming_adds_seeds_and_repeats_nothing(tmp_path, in_process, caplog):
     dq.sweep(config(), out=tmp_path)
+    assert not [record for record in caplog.records if record.levelname == "WARNING"]
     first = tmp_path / "trial-000/seed-0/checkpoint.safetensors"
     written = first.stat().st_mtime_ns
     with pytest.raises(FileError, match="--resume"):

@@ -22,6 +22,7 @@ from dqnkit.experiments.code import code_in
 from dqnkit.experiments.config import Config
 from dqnkit.experiments.run import Run
 from dqnkit.replay.memory import ROW_OVERHEAD
+from dqnkit.training.run_folder import holds_run
 
 MIB = 2**20
 PROCESS_BYTES = 768 * MIB  # Python, torch, numba, and a network with its optimiser
@@ -86,7 +87,7 @@ class Runner:
         return PROCESS_BYTES + 2 * settings["workers"] * ENV_WORKER_BYTES + held
 
     def start(self) -> None:
-        self._run = Run(self._runnable, self.folder, resume=True)
+        self._run = Run(self._runnable, self.folder, resume=holds_run(self.folder))
         self._run.config = self.config  # the folder records the user's own paths
         if "device" in self._run.keywords:
             import torch
