@@ -186,6 +186,8 @@ def test_spaces_that_cannot_work_are_refused(observations, actions, message):
         (pixels(1), [3], {"reward": None}, "reward is None"),
         (pixels(1), [3], {"info": {"action_mask": [0, 0]}}, "allows no action"),
         (pixels(1), [3], {"info": {"action_mask": [1]}}, "2 zeros and ones"),
+        (pixels(1), [3], {"info": {"action_mask": ["a", "b"]}}, "2 zeros and ones"),
+        (pixels(1), [3], {"info": {"action_mask": [1, [0, 1]]}}, "2 zeros and ones"),
     ],
 )
 def test_a_bad_value_is_named_with_its_step_and_spoils_nothing(space, good, bad, message):

@@ -1,5 +1,6 @@
 """The decorator for compiled functions, and the random stream that they draw from."""
 
+import functools
 import inspect
 import zlib
 from collections.abc import Callable
@@ -43,6 +44,22 @@ def lean_kernel(function: Function) -> Function:
     return kernel(function, _nrt=False)
 
 
+def direct(compiled: Function) -> Function:
+    """Skips numba's look at each argument's type, which is most of a call with many arrays.
+
+    Only for kernels that Python calls with arrays of our own making, always of the same types.
+    """
+    entry: Any = None
+
+    def call(*arguments: Any) -> Any:
+        nonlocal entry
+        entry = entry or cast(Any, compiled).compile(tuple(map(numba.typeof, arguments)))
+        return entry(*arguments)
+
+    return cast(Function, call)
+
+
+@functools.cache
 def threaded(serial: Function) -> Function:
     """A twin of a kernel that spreads its `prange` loops over the cores."""
     source = cast(Any, serial).py_func

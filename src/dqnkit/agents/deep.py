@@ -2,15 +2,21 @@
 
 from typing import Any
 
+import numpy as np
+
 from dqnkit.agents.exploration import Explorer
 from dqnkit.agents.learner import Learner
 from dqnkit.agents.scales import CHECK_EVERY, fit_scales
 from dqnkit.agents.schedules import Plateau, as_schedule
 from dqnkit.envs.encoding import Encoder
 from dqnkit.envs.spaces import Actions
-from dqnkit.kernels import Array, derived_seed
+from dqnkit.envs.tick import STEPPED, STRAYED, Tick
+from dqnkit.kernels import Array, derived_seed, lean_kernel
 from dqnkit.parts import describe, parameters
 from dqnkit.replay.replay import Replay
+from dqnkit.rules.rule import NO_ACTION, best_actions
+
+AUTO_STEPS = 3
 
 
 class DeepValues:
@@ -41,12 +47,14 @@ class DeepMethod(DeepValues):
         self.explorer = Explorer(
             settings["epsilon"], settings["exploration"], lanes, derived_seed(seed, "explorer")
         )
+        self.is_auto = settings["n_step"] == "auto"
+        n_step = AUTO_STEPS if self.is_auto else settings["n_step"]
         self.replay = Replay(
-            encoder, actions, settings["replay"], n_step=settings["n_step"],
+            encoder, actions, settings["replay"], n_step=n_step,
             gamma=settings["gamma"], n_envs=lanes, seed=derived_seed(seed, "replay"),
         )  # fmt: skip
         super().__init__(encoder, actions, settings)
-        self.observe = self.replay.record
+        self.greedy = np.full(lanes, NO_ACTION)  # what the policy would have played
         self.resolved = self.learner.resolved
         self.lr = as_schedule(settings["lr"])
         self.warmup, self.batch_size = settings["warmup"], settings["batch_size"]
@@ -62,7 +70,14 @@ class DeepMethod(DeepValues):
         if steps < self.warmup:
             return self.explorer.choose_at_random(masks)
         q_values = self.learner.q_values(self.encoder.inputs(stacks), True)
+        if self.is_auto:
+            self.greedy = best_actions(q_values, masks)
         return self.explorer.choose(q_values, masks, steps, episodes)
+
+    def observe(self, actions: Array, tick: Tick) -> None:
+        if self.is_auto:
+            _mark_strays(actions, self.greedy, tick.events)
+        self.replay.record(actions, tick)
 
     def learn(self, steps: int, episodes: int) -> None:
         """Work falls due at multiples of its period, however many steps one tick takes."""
@@ -130,3 +145,10 @@ class DeepMethod(DeepValues):
         self.explorer.set_state(state["explorer"])
         self.learner.backend.set_state(state["backend"])
         self.replay.set_state(state["replay"])
+
+
+@lean_kernel
+def _mark_strays(actions: Array, greedy: Array, events: Array) -> None:
+    for lane in range(len(events)):
+        if events[lane] & STEPPED and actions[lane] != greedy[lane]:
+            events[lane] |= STRAYED

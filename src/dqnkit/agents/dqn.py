@@ -42,7 +42,7 @@ class DQN(Agent):
         layer_norm: Normalise each hidden layer. Default: on for the built-in MLP.
         normalize: Fit a built-in network's input and output scales to the data.
         rule: `Scalar`, `Categorical`, `Quantile` or `Loss`.
-        n_step: Rewards in a return, before it bootstraps.
+        n_step: Rewards in a return. `auto` takes 3, but stops before an exploring action.
         gamma: The discount.
         replay: `Uniform`, `Prioritized`, `Threshold` or your own `Sampler`.
         optimizer: `Adam`, `RMSProp`, or any torch optimiser by name, class or factory.
@@ -85,7 +85,7 @@ class DQN(Agent):
         layer_norm: bool | None = None,
         normalize: bool = True,
         rule: Rule = Scalar(),
-        n_step: Annotated[int, Field(ge=1, le=MAX_SPAN)] = 3,
+        n_step: Annotated[int, Field(ge=1, le=MAX_SPAN)] | Literal["auto"] = "auto",
         gamma: Fraction = 0.99,
         replay: Sampler = Uniform(100_000),
         optimizer: str | Optimizer | Function = Adam(),

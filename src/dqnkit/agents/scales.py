@@ -3,13 +3,13 @@
 import numpy as np
 
 from dqnkit.agents.learner import Learner
-from dqnkit.envs.encoding import VECTOR
+from dqnkit.envs.encoding import Inputs
 from dqnkit.envs.tick import STEPPED
-from dqnkit.kernels import Array
 from dqnkit.replay.replay import Replay
 from dqnkit.rules.categorical import Categorical
 
 FEWEST_ROWS, MOST_ROWS = 100, 10_000  # fewer say too little, and more are not needed
+MOST_BYTES = 2**24
 CHECK_EVERY = 512  # updates
 OUTGROWN = 8  # rewards this many times the output scale replace it
 
@@ -24,9 +24,10 @@ def fit_scales(learner: Learner, replay: Replay, updates: int) -> None:
     from dqnkit.networks import build  # imports torch
 
     backend = learner.backend
-    if not updates and VECTOR in replay.encoder.shapes:
+    if not updates:
+        inputs = _some_inputs(replay)
         for network in {backend.online, backend.target}:
-            build.fit_inputs(network.rescale, replay.encoder, _some_vectors(replay))
+            build.fit_inputs(network, replay.encoder, inputs)
     size = _reward_size(replay)
     if not size or isinstance(learner.rule, Categorical):  # whose outputs are logits
         return
@@ -48,9 +49,9 @@ def _reward_size(replay: Replay) -> float:
     return float(paid.mean()) if len(paid) else 0.0
 
 
-def _some_vectors(replay: Replay) -> Array:
+def _some_inputs(replay: Replay) -> Inputs:
     """Stored observations, evenly spread. Unlike sampling, this changes nothing."""
     ready = np.flatnonzero(replay.ring.spans[: replay.ring.filled()])
-    rows = np.ascontiguousarray(ready[:: -(-len(ready) // MOST_ROWS)])
-    inputs = replay.gather(rows, np.ones(len(rows), np.float32)).obs
-    return inputs[VECTOR] if isinstance(inputs, dict) else inputs
+    fitting = MOST_BYTES // (replay.encoder.depth * replay.encoder.frame_bytes)
+    rows = ready[:: -(-len(ready) // min(max(fitting, FEWEST_ROWS), MOST_ROWS))]
+    return replay.gather(rows, np.ones(len(rows), np.float32)).obs

@@ -11,7 +11,7 @@ from dqnkit.envs.encoding import Encoder
 from dqnkit.envs.spaces import Actions
 from dqnkit.envs.tick import CUT, ENDED, STEPPED, TERMINAL, Tick
 from dqnkit.errors import FileError, SettingError
-from dqnkit.kernels import Array, derived_seed, kernel, lean_kernel
+from dqnkit.kernels import Array, derived_seed, direct, lean_kernel
 from dqnkit.rules.rule import NO_ACTION, best_action
 
 MAX_VALUES = 250_000_000  # a gigabyte
@@ -45,6 +45,24 @@ def make_axes(encoder: Encoder, bins: Any) -> Array:
     return np.array(axes, float)
 
 
+class CellFinder:
+    """Finds the cells of whatever the rows of `frames` hold when it is called."""
+
+    def __init__(self, encoder: Encoder, axes: Array, frames: Array) -> None:
+        self.frames = frames
+        ends = np.cumsum([leaf.size for leaf in encoder.leaves])
+        self._leaves = [
+            (leaf.view(frames), axes[end - leaf.size : end])
+            for leaf, end in zip(encoder.leaves, ends, strict=True)
+        ]
+
+    def __call__(self) -> Array:
+        cells = np.zeros(len(self.frames), np.int64)
+        for values, axes in self._leaves:
+            _refine(values, axes, cells)
+        return cells
+
+
 class TableValues:
     """Q-values from a table: all that a policy needs."""
 
@@ -58,12 +76,12 @@ class TableValues:
                 "use fewer bins, or DQN"
             )
         self.table = np.full((cells, actions.count), settings.get("initial", 0), np.float32)
-
-    def cells(self, frames: Array) -> Array:
-        return _cells(self.encoder.inputs(frames).reshape(len(frames), -1), self.axes)  # type: ignore[union-attr]
+        self._finder: CellFinder | None = None
 
     def q_values(self, stacks: Array) -> Array:
-        return self.table.take(self.cells(stacks), axis=0)
+        if self._finder is None or self._finder.frames is not stacks:
+            self._finder = CellFinder(self.encoder, self.axes, stacks)
+        return self.table.take(self._finder(), axis=0)
 
     def get_weights(self) -> dict[str, Any]:
         return {"table": self.table}
@@ -71,7 +89,7 @@ class TableValues:
     def set_weights(self, weights: dict[str, Any]) -> None:
         if weights["table"].shape != self.table.shape:
             raise FileError("the saved table does not fit this env and bins")
-        self.table = weights["table"]
+        self.table = np.ascontiguousarray(weights["table"], np.float32)
 
 
 class TableMethod(TableValues):
@@ -81,7 +99,7 @@ class TableMethod(TableValues):
         super().__init__(encoder, actions, settings)
         seed = derived_seed(settings["seed"], "explorer")
         self.explorer = Explorer(settings["epsilon"], settings["exploration"], lanes, seed)
-        self.lr, self.gamma = as_schedule(settings["lr"]), settings["gamma"]
+        self.lr, self.gamma = as_schedule(settings["lr"]), float(settings["gamma"])
         if isinstance(self.lr, Plateau) or max(self.lr.start, self.lr.end) > 1:
             raise SettingError(
                 "lr of a table is a number up to 1, or a linear or exponential schedule"
@@ -90,20 +108,25 @@ class TableMethod(TableValues):
         self.resolved: dict[str, Any] = {}
         self.loss = math.nan
         self._from = np.zeros(lanes, np.int64)  # the cells that the envs are leaving
+        self._finders: list[CellFinder] = []  # of the tick's frames, and its last frames
         self._rate = 0.0
 
     def choose(self, stacks: Array, masks: Array, steps: int, episodes: int) -> Array:
-        self._from = self.cells(stacks)
         return self.explorer.choose(self.table.take(self._from, axis=0), masks, steps, episodes)
 
     def learn(self, steps: int, episodes: int) -> None:
-        self._rate = self.lr.value(steps, episodes)
+        self._rate = float(self.lr.value(steps, episodes))
 
     def observe(self, actions: Array, tick: Tick) -> None:
+        if not self._finders:
+            both = (tick.frames, tick.last_frames)
+            self._finders = [CellFinder(self.encoder, self.axes, frames) for frames in both]
+        cells, last_cells = self._finders[0](), self._finders[1]()
         count, squares = _update(
             self.table, self._from, actions, tick.rewards, tick.events, self._rate, self.gamma,
-            self.cells(tick.frames), tick.masks, self.cells(tick.last_frames), tick.last_masks,
+            cells, tick.masks, last_cells, tick.last_masks,
         )  # fmt: skip
+        self._from = cells
         if count:
             self.updates, self.loss = self.updates + count, squares / count
 
@@ -129,18 +152,17 @@ class TableMethod(TableValues):
         self.explorer.set_state(state["explorer"])
 
 
-@kernel
-def _cells(values: Array, axes: Array) -> Array:
-    """Values beyond an axis fall in its first or last cell."""
-    cells = np.zeros(len(values), np.int64)
+@lean_kernel
+def _refine(values: Array, axes: Array, cells: Array) -> None:
+    """Split `cells` along more axes. Values beyond an axis fall in its first or last cell."""
     for axis in range(len(axes)):
         low, density, count = axes[axis, 0], axes[axis, 1], int(axes[axis, 2])
         for row in range(len(values)):
             place = (values[row, axis] - low) * density + 1e-9  # a value on an edge goes above it
             cells[row] = cells[row] * count + int(min(max(place, 0), count - 1))
-    return cells
 
 
+@direct
 @lean_kernel
 def _update(
     table: Array, cells: Array, actions: Array, rewards: Array, events: Array,
@@ -153,16 +175,8 @@ def _update(
             continue
         wanted = rewards[lane]
         if not event & TERMINAL:
-            if event & ENDED:
-                after, best = (
-                    last_cells[lane],
-                    best_action(table, last_cells[lane], last_masks, lane),
-                )
-            else:
-                after, best = (
-                    next_cells[lane],
-                    best_action(table, next_cells[lane], next_masks, lane),
-                )
+            after = last_cells[lane] if event & ENDED else next_cells[lane]
+            best = best_action(table, after, last_masks if event & ENDED else next_masks, lane)
             wanted += gamma * table[after, best] if best != NO_ACTION else 0.0
         error = wanted - table[cells[lane], actions[lane]]
         table[cells[lane], actions[lane]] += rate * error

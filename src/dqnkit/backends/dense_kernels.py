@@ -23,6 +23,7 @@ LAYER = np.dtype(
     ]
 )
 ONLINE, TARGET, CHOOSER = range(3)  # the passes of an update
+LARGE_PRODUCT = 2**19  # multiplications; from here threads pay, and OpenBLAS starts its own
 NORM_EPS = 1e-5
 ZERO = np.float32(0)
 _signed: Any = np.int64  # prange counts without a sign, which would turn sums into floats
@@ -135,11 +136,16 @@ def backward(
         output_gradient, fixed[-1], _matrix(deltas, last.column * batch, batch, last.outputs)
     )
     for index in range(len(layers) - 1, -1, -1):
-        for job in prange(2):
-            if job == 1:
-                _to_parameters(layers[index], batch, work, deltas, gradient)
-            elif index > 0:  # on the thread whose cache holds the weights
-                _to_inputs(layers[index], layers[index - 1], batch, weights, work, deltas, gradient)
+        if index > 0 and batch * layers[index].inputs * layers[index].outputs >= LARGE_PRODUCT:
+            for job in prange(2):
+                if job == 0:  # on the thread whose cache holds the weights
+                    _to_inputs(layers, index, batch, weights, work, deltas, gradient)
+                else:
+                    _to_parameters(layers[index], batch, work, deltas, gradient)
+        else:
+            _to_parameters(layers[index], batch, work, deltas, gradient)
+            if index > 0:
+                _to_inputs(layers, index, batch, weights, work, deltas, gradient)
 
 
 @kernel
@@ -176,9 +182,11 @@ def _to_parameters(layer: Any, batch: int, work: Array, deltas: Array, gradient:
 
 @kernel
 def _to_inputs(
-    layer: Any, below: Any, batch: int, weights: Array, work: Array, deltas: Array, gradient: Array
-) -> None:
-    """Back through `layer`, and through the ReLU and layer norm of the one `below`."""
+    layers: Array, index: int, batch: int,
+    weights: Array, work: Array, deltas: Array, gradient: Array,
+) -> None:  # fmt: skip
+    """Back through a layer, and through the ReLU and layer norm of the one below."""
+    layer, below = layers[index], layers[index - 1]
     width = layer.inputs
     delta = _matrix(deltas, below.column * batch, batch, width)
     matrix = _matrix(weights, layer.weight, width, layer.outputs)

@@ -1,6 +1,8 @@
 """How the dense kernels use BLAS and the cores, by the size of the work."""
 
 import functools
+import math
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -11,10 +13,9 @@ import torch
 from dqnkit.backends import dense_kernels
 from dqnkit.kernels import threaded
 
-# Up to this many multiplications, OpenBLAS uses one thread, and on AVX-512 skips packing.
-SMALL_PRODUCT = 1_000_000
-_UNPACKED = {"SkylakeX", "Cooperlake", "SapphireRapids"}
-_BLOCK_STEP = 8
+UNPACKED_PRODUCT = 1_000_000  # multiplications, up to which OpenBLAS skips packing on AVX-512
+_UNPACKING = {"SkylakeX", "Cooperlake", "SapphireRapids"}
+LAP_SECONDS, LAPS_PER_TRIAL = 0.01, 24
 
 
 class Plan:
@@ -26,34 +27,52 @@ class Plan:
 
     def __init__(self, batch: int, weights: int) -> None:
         self.block = batch  # rows that go forward together
-        self.forward = dense_kernels.forward
-        self.backward = dense_kernels.backward
-        if batch * weights <= SMALL_PRODUCT:
+        self.forward: Callable[..., None] = dense_kernels.forward
+        self.backward: Callable[..., None] = dense_kernels.backward
+        if batch * weights < dense_kernels.LARGE_PRODUCT:
             return
-        fitting = SMALL_PRODUCT // weights // _BLOCK_STEP * _BLOCK_STEP
-        is_unpacked = all(
-            getattr(blas, "architecture", "") in _UNPACKED for blas in _blas_libraries()
-        )
-        self.block = min(fitting, 32) if fitting and is_unpacked else -(-batch // 2)
-        self.forward = _with_own_threads(dense_kernels.forward)
-        self.backward = _with_own_threads(dense_kernels.backward)
+        self.block = -(-batch // 2)
+        fitting = UNPACKED_PRODUCT // weights // 8 * 8
+        if fitting and all(getattr(b, "architecture", "") in _UNPACKING for b in _blas_libraries()):
+            self.block = min(fitting, 32)
+        race = Race()
+        self.forward = functools.partial(race.run, dense_kernels.forward)
+        self.backward = functools.partial(race.run, dense_kernels.backward)
 
 
-@functools.cache
-def _with_own_threads(serial: Callable[..., Any]) -> Callable[..., Any]:
-    twin, libraries = threaded(serial), _blas_libraries()
+class Race:
+    """Runs kernels on one thread or on several, whichever has lately been faster.
 
-    def call(*arguments: Any) -> Any:
-        counts = [library.get_num_threads() for library in libraries]
-        for library in libraries:
-            library.set_num_threads(1)
+    Several win on an idle machine, but when another program holds a core, each call waits for it.
+    """
+
+    def __init__(self) -> None:
+        self.is_shared = False
+        self.pace = {False: math.inf, True: math.inf}  # seconds for a call, in the latest lap
+        self.laps = self.calls = 0
+        self.seconds = 0.0
+
+    def run(self, serial: Callable[..., None], *arguments: Any) -> None:
+        busy = [(blas, count) for blas in _blas_libraries() if (count := blas.num_threads) > 1]
+        for blas, _ in busy:
+            blas.set_num_threads(1)
+        start = time.perf_counter()
         try:
-            return (twin if torch.get_num_threads() > 1 and _start_pool() else serial)(*arguments)
+            (threaded(serial) if self.is_shared else serial)(*arguments)
         finally:
-            for library, count in zip(libraries, counts, strict=True):
-                library.set_num_threads(count)
+            for blas, count in busy:
+                blas.set_num_threads(count)
+        self.note(time.perf_counter() - start)
 
-    return call
+    def note(self, seconds: float) -> None:
+        self.calls, self.seconds = self.calls + 1, self.seconds + seconds
+        if self.seconds < LAP_SECONDS or self.calls % 2:  # a forward call goes with its backward
+            return
+        self.pace[self.is_shared] = self.seconds / self.calls
+        self.laps, self.calls, self.seconds = self.laps + 1, 0, 0.0
+        is_trial = self.laps % LAPS_PER_TRIAL == 0
+        wants_more = (self.pace[True] < self.pace[False]) != is_trial
+        self.is_shared = wants_more and torch.get_num_threads() > 1 and _start_pool()
 
 
 @functools.cache

@@ -6,17 +6,21 @@ from typing import Any
 
 import gymnasium as gym
 
-NOT_AN_ENV, NOT_A_SPACE = "is not a gymnasium.Env", "is not a Gymnasium space"
+from dqnkit.errors import EnvError
+
+
+class NotAnEnv(EnvError):
+    """What was made is not a Gymnasium env with Gymnasium's spaces."""
 
 
 def old_api_faults(env: Any) -> list[str]:
     """Resets and steps `env` once. An env that fails for other reasons gives no fault here."""
     faults = []
     if not isinstance(env, gym.Env):
-        faults.append(f"{type(env).__name__} {NOT_AN_ENV}: subclass gymnasium.Env")
+        faults.append(f"{type(env).__name__} is not a gymnasium.Env: subclass gymnasium.Env")
     for name in ("observation_space", "action_space"):
         if not isinstance(getattr(env, name, None), gym.Space):
-            faults.append(f"{name} {NOT_A_SPACE}: set it from gymnasium.spaces")
+            faults.append(f"{name} is not a Gymnasium space: set it from gymnasium.spaces")
     with suppress(Exception):
         keywords = inspect.signature(env.reset).parameters
         if "seed" not in keywords and not any(k.kind is k.VAR_KEYWORD for k in keywords.values()):

@@ -10,7 +10,7 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
 
 from dqnkit.envs import atari
-from dqnkit.envs.contract import old_api_faults
+from dqnkit.envs.contract import NotAnEnv, old_api_faults
 from dqnkit.envs.preprocess import MaxPool, Skip
 from dqnkit.envs.wrappers import FrameSkip
 from dqnkit.errors import EnvError, SettingError, require
@@ -51,7 +51,7 @@ class EnvSource:
         if not isinstance(env, VectorEnv):
             spaces = (getattr(env, name, None) for name in ("observation_space", "action_space"))
             if not isinstance(env, gym.Env) or not all(isinstance(s, gym.Space) for s in spaces):
-                raise EnvError("; ".join(old_api_faults(env)))
+                raise NotAnEnv("; ".join(old_api_faults(env)))
         return env
 
     def wrap(self, env: Any) -> Any:

@@ -4,6 +4,7 @@ import functools
 import itertools
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -52,10 +53,12 @@ class Actions:
         """One flag per choice. `MultiDiscrete` also takes a tuple with a mask per dimension."""
         if isinstance(mask, tuple) and isinstance(self.space, spaces.MultiDiscrete):
             mask = functools.reduce(np.multiply.outer, mask)
-        flags = np.asarray(mask)
-        if flags.size != self.count or (flags.dtype != bool and (flags != (flags > 0)).any()):
-            raise EnvError(f"an action mask must hold {self.count} zeros and ones, not {mask!r}")
-        return flags.reshape(-1).astype(bool)
+        with suppress(TypeError, ValueError):  # text, or ragged lists
+            given = np.asarray(mask)
+            flags = given > 0
+            if given.size == self.count and (given.dtype == bool or (given == flags).all()):
+                return flags.reshape(-1)
+        raise EnvError(f"an action mask must hold {self.count} zeros and ones, not {mask!r}")
 
 
 def _choices(space: Space[Any]) -> list[Any]:

@@ -16,6 +16,7 @@ ENDED = 4  # the episode is over; its last observation is in `last_frames`
 CUT = 8  # the episode is over, and its last observation is unknown
 STARTED = 16  # `frames` holds the first observation of an episode
 ABANDONED = 32  # training gave up on the episode, so its score is not a whole game's
+STRAYED = 64  # the action was not the greedy one, so earlier steps' returns stop before it
 
 IDLE = -1  # in place of an action: leave this env alone
 MAX_REWARD = 3e38  # what float32 holds

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from dqnkit.envs.encoding import VECTOR, Encoder
+from dqnkit.envs.encoding import VECTOR, Encoder, Inputs
 from dqnkit.errors import SettingError
 from dqnkit.kernels import Array
 from dqnkit.networks.cnn import CNN
@@ -19,6 +19,7 @@ from dqnkit.parts import suggest
 
 DEFAULT_HIDDEN = {"mlp": [128, 128], "nature": [512], "small": [128]}
 NATURE_FROM_SIDE = 64
+IMAGE_STRENGTH, MOST_BRIGHTENING = 0.5, 32  # a root mean square, and a limit on the gain
 
 
 def default_shape(
@@ -44,7 +45,22 @@ def build_network(
         return _own(network, hidden, encoder, design)
 
 
-def fit_inputs(rescale: Rescale, encoder: Encoder, vectors: Array) -> None:
+def fit_inputs(network: Any, encoder: Encoder, inputs: Inputs) -> None:
+    """Fit a built-in network's input scales to a batch of what it will see."""
+    named = inputs if isinstance(inputs, dict) else {next(iter(encoder.shapes)): inputs}
+    if VECTOR in named:
+        _fit_vectors(network.rescale, encoder, named[VECTOR])
+    for index, (name, scale) in enumerate(encoder.scales.items()):
+        network.torsos[index][0].scale.fill_(scale * _brightening(named[name], scale))
+
+
+def _brightening(images: Array, scale: float) -> float:
+    """What brings faint or nearly empty images up to the usual strength."""
+    strength = scale * math.sqrt(np.square(images, dtype=np.float32).mean())
+    return min(max(IMAGE_STRENGTH / strength, 1), MOST_BRIGHTENING) if strength else 1
+
+
+def _fit_vectors(rescale: Rescale, encoder: Encoder, vectors: Array) -> None:
     """Bring the range of `vectors` to about ±1."""
     low, high = (f(vectors.reshape(len(vectors), -1), axis=0) for f in (np.min, np.max))
     declared = encoder.high - encoder.low

@@ -72,10 +72,12 @@ class PixelConv(nn.Conv2d):
     moved into channels first. That gives the same result.
     """
 
+    scale: Tensor
+
     def __init__(self, scale: float, channels: int, *plan: int) -> None:
         filters, size, stride, padding = plan
         super().__init__(channels, filters, size, stride, padding)
-        self.scale = scale
+        self.register_buffer("scale", torch.tensor(scale))
 
     def forward(self, input: Tensor) -> Tensor:
         device, block = input.device.type, self.stride[0]

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from dqnkit.envs.stacking import copy_row, copy_stack
-from dqnkit.envs.tick import CUT, ENDED, STARTED, STEPPED, TERMINAL, Tick
-from dqnkit.kernels import Array, kernel, lean_kernel
+from dqnkit.envs.tick import CUT, ENDED, STARTED, STEPPED, STRAYED, TERMINAL, Tick
+from dqnkit.kernels import Array, direct, kernel, lean_kernel
 
 ROW = np.dtype(
     [
@@ -56,6 +56,7 @@ class Ring:
 
     def gather(self, chosen: Array, gamma: float) -> tuple[Array, ...]:
         """For settled rows: stack, action, return, discount, next stack, mask and next mask."""
+        chosen = np.ascontiguousarray(chosen, np.int64)  # a user's sampler may have made it
         size, empty = len(chosen), np.empty
         stack, mask = (size, self.depth * self.frames.shape[1]), (size, self.masks.shape[1])
         parts = (
@@ -89,6 +90,7 @@ def _row(rows: Array, lanes: int, lane: int, position: int) -> int:
     return (position * lanes + lane) % len(rows)
 
 
+@direct
 @lean_kernel
 def _add(
     frames: Array, masks: Array, rows: Array, cursors: Array,
@@ -124,6 +126,8 @@ def _span(rows: Array, lanes: int, lane: int, position: int, written: int, n_ste
         events = rows[_row(rows, lanes, lane, position + step)].events
         if not events & STEPPED:
             return PENDING if position + step == written - 1 else step
+        if step and events & STRAYED:
+            return step
         if events & (TERMINAL | ENDED):
             return step + 1
     return n_step
@@ -161,6 +165,7 @@ def _settle(rows: Array, cursors: Array, depth: int, n_step: int) -> tuple[Array
     return left[:n_left], came[:n_came], filled
 
 
+@direct
 @lean_kernel
 def _gather(
     frames: Array, masks: Array, rows: Array, lanes: int, gamma: float, chosen: Array,

@@ -6,10 +6,10 @@ from typing import Any
 
 import gymnasium as gym
 
-from dqnkit.envs.contract import NOT_A_SPACE, NOT_AN_ENV, old_api_faults
+from dqnkit.envs.contract import NotAnEnv, old_api_faults
 from dqnkit.envs.source import EnvSource
 from dqnkit.envs.task import source_of
-from dqnkit.errors import DqnkitError, EnvError, SettingError
+from dqnkit.errors import DqnkitError, SettingError
 from dqnkit.parts import Count, Whole, convert, suggest
 from dqnkit.testing.compare import difference, snapshot
 from dqnkit.testing.contract import StepChecker, gymnasium_problem
@@ -69,9 +69,7 @@ def _faults(
 ) -> Iterator[Fault]:
     try:
         env = source.make()
-    except EnvError as error:
-        if NOT_AN_ENV not in str(error) and NOT_A_SPACE not in str(error):
-            raise  # the env could not be made, which is no finding about it
+    except NotAnEnv as error:
         yield Fault("api", str(error))
         return
     if isinstance(env, gym.vector.VectorEnv):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from dqnkit.envs.tick import ABANDONED, ENDED, STARTED, STEPPED, Tick
-from dqnkit.kernels import Array, kernel, lean_kernel
+from dqnkit.kernels import Array, direct, kernel, lean_kernel
 
 EPISODE = np.dtype([("step", np.int64), ("return", float), ("length", np.int64), ("whole", bool)])
 WINDOW = 100  # episodes in the recent mean
@@ -41,6 +41,7 @@ class Scoreboard:
         vars(self).update({name: state[name] for name in self.get_state()})
 
 
+@direct
 @lean_kernel
 def _count(
     actions: Array,
