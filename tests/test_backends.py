@@ -12,6 +12,8 @@ from torch.nn import functional as F
 from toys import Sampled, assert_same
 
 import dqnkit as dq
+from dqnkit.backends import threads
+from dqnkit.backends.torch_optimizers import CpuAdam
 from dqnkit.errors import DivergenceError, SettingError
 from dqnkit.networks.cnn import PixelConv
 
@@ -86,6 +88,20 @@ def test_dense_equals_autograd(monkeypatch, settings):
     )
 
 
+def test_dense_equals_autograd_on_nearly_empty_inputs(monkeypatch):
+    wide = spaces.Box(-9, 9, (100,))
+    dense = dq.Learner(wide, THREE, hidden=[8], optimizer=dq.Adam(eps=1e-3))
+    monkeypatch.setattr("dqnkit.backends.choose.SMALL_NETWORK", 0)
+    autograd = dq.Learner(wide, THREE, hidden=[8], optimizer=dq.Adam(eps=1e-3), device="cpu")
+    rng = np.random.default_rng(0)
+    for _ in range(3):
+        obs, after = rng.standard_normal((2, 20, 100), np.float32) * (rng.random((20, 100)) < 0.02)
+        batch = random_batch(rng)._replace(obs=obs, next_obs=after)
+        np.testing.assert_allclose(dense.update(batch), autograd.update(batch), 1e-3, 1e-5)
+    for name, weights in dense.backend.get_weights().items():
+        np.testing.assert_allclose(weights, autograd.backend.get_weights()[name], atol=1e-5)
+
+
 @pytest.mark.parametrize("source", [0, 1])
 def test_either_backend_goes_on_from_the_others_state(monkeypatch, source):
     learners = pair(monkeypatch, hidden=[8], noisy=True, optimizer=dq.Adam(eps=1e-3))
@@ -100,19 +116,51 @@ def test_either_backend_goes_on_from_the_others_state(monkeypatch, source):
     np.testing.assert_allclose(*(each.q_values(batch.obs) for each in learners), atol=1e-5)
 
 
-def test_threads_do_not_change_the_dense_result():
+def test_threads_do_not_change_the_dense_result(monkeypatch):
+    monkeypatch.setattr(threads, "LAP_SECONDS", 0)
+    monkeypatch.setattr(threads, "LAPS_PER_TRIAL", 2)
     weights, before = [], torch.get_num_threads()
     try:
-        for threads in (1, 2):
-            torch.set_num_threads(threads)
+        for count in (1, 2):
+            torch.set_num_threads(count)
             learner, rng = dq.Learner(BOX, THREE, hidden=[200, 200]), np.random.default_rng(0)
             for _ in range(5):
                 learner.update(random_batch(rng, 50))
             weights.append(learner.backend.get_weights())
-            assert torch.get_num_threads() == threads
+            assert torch.get_num_threads() == count
     finally:
         torch.set_num_threads(before)
     assert_same(*weights)
+
+
+def test_threads_are_used_only_while_they_are_faster(monkeypatch):
+    monkeypatch.setattr(threads, "_start_pool", lambda: True)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    race = threads.Race()
+
+    def seconds_for_a_call(alone, shared):
+        times = []
+        for _ in range(40_000):
+            times.append(shared if race.is_shared else alone)
+            race.note(times[-1])
+        return np.mean(times[20_000:])
+
+    assert seconds_for_a_call(1e-4, 5e-5) < 5.5e-5
+    assert seconds_for_a_call(1e-4, 8e-3) < 1.1e-4  # another program holds a core
+    assert seconds_for_a_call(1e-4, 5e-5) < 5.5e-5
+
+
+def test_adam_on_the_cpu_is_torchs_own():
+    settings = dq.Adam(0.8, 0.9, 1e-3)
+    ours, theirs = ([nn.Parameter(torch.ones(3)) for _ in range(2)] for _ in range(2))
+    optimizers = CpuAdam(ours, settings), torch.optim.Adam(theirs, betas=(0.8, 0.9), eps=1e-3)
+    for step in range(4):
+        for (always, sometimes), optimizer in zip((ours, theirs), optimizers, strict=True):
+            always.grad = torch.tensor([1.0, -step, 0.01])
+            sometimes.grad = always.grad * 3 if step % 2 else None
+            optimizer.param_groups[0]["lr"] = 0.1
+            optimizer.step()
+    torch.testing.assert_close(ours, theirs)
 
 
 def test_an_update_is_torchs_own():

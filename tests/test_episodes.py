@@ -30,6 +30,18 @@ def test_n_step_returns_stop_at_the_episodes_end(ending, target):
     assert (reward + discount * 8, after) == (target, 2)
 
 
+@pytest.mark.parametrize(("n_step", "spans"), [("auto", [2, 1, 3, 3, 2, 1]), (3, [3, 3, 3, 3, 2, 1])])
+def test_automatic_returns_stop_before_an_exploring_action(n_step, spans):
+    strays = iter([0, 0, 1, 0, 0, 0])
+
+    def explore(q_values, masks, epsilon, rng):
+        return q_values.argmax(1) ^ next(strays)
+
+    settings = {"warmup": 0, "train_every": 99, "gamma": 1, "exploration": explore}
+    agent = dq.DQN(Counter([1] * 6), n_step=n_step, **settings).learn(6)
+    assert [(t[1], t[3] - t[0]) for t in transitions(agent)] == [(span, span) for span in spans]
+
+
 @pytest.mark.parametrize("mode", AutoresetMode)
 def test_every_autoreset_mode_gives_what_single_envs_give(mode):
     makers = [

@@ -20,6 +20,7 @@ FAST = {"hidden": [32], "warmup": 200, "train_every": 1, "target_every": 50, "n_
         {},
         {"double": False, "dueling": False, "rule": dq.Scalar("huber"), "normalize": False},
         {"target_every": None},
+        {"n_step": "auto"},  # 3 would learn the values of the random play
         {"target_every": 1, "tau": 0.05, "n_envs": 4},
         {"replay": dq.Prioritized(1000), "layer_norm": True},
         {"rule": dq.Categorical(0, 1, 41), "noisy": True},
@@ -38,6 +39,21 @@ def test_dqn_finds_the_true_values(settings):
 def test_the_size_of_rewards_does_not_matter(unit):
     agent = dq.DQN(Chain(unit), gamma=0.8, epsilon=1, **FAST).learn(3000)
     np.testing.assert_allclose(agent.q_values(np.arange(4)) / unit, Chain.true_q(0.8), atol=0.02)
+
+
+@pytest.mark.parametrize(("peak", "gain"), [(255, 1), (51, 2.5), (1, 32), (0, 1)])
+def test_faint_images_are_brightened(tmp_path, peak, gain):
+    class Still(Sampled):
+        def reset(self, **_):
+            return np.full((4, 4, 1), peak, np.uint8), {}
+
+        def step(self, action):
+            return self.reset()[0], 1.0, False, False, {}
+
+    env = Still(spaces.Box(0, 255, (4, 4, 1), np.uint8))
+    dq.DQN(env, warmup=200).learn(208).export(tmp_path / "policy")
+    network = dq.load_policy(tmp_path / "policy").values.learner.network
+    assert network.torsos[0][0].scale.item() == pytest.approx(gain / 255)
 
 
 @pytest.mark.parametrize("optimizer", ["adam", "nadam"])

@@ -78,7 +78,7 @@ class DQN(Agent):
         life_loss: bool = False,
         patience: Count | None = None,
         network: str | Function | None = None,
-        hidden: list[Count] | None = None,
+        hidden: list[Count] | tuple[Count, ...] | None = None,
         double: bool = True,
         dueling: bool | None = None,
         noisy: bool = False,

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -12,13 +12,13 @@ from torch import Tensor, nn
 
 from dqnkit.backends import cuda
 from dqnkit.backends.backend import Backend, noisy_layers, to_arrays, to_tensors
-from dqnkit.backends.optimizers import TINY_MOMENT, Adam, RMSProp
+from dqnkit.backends.optimizers import TINY_MOMENT
+from dqnkit.backends.torch_optimizers import gradient_norm, optimizer_factory
 from dqnkit.envs.encoding import Encoder, Inputs
 from dqnkit.errors import SettingError
 from dqnkit.kernels import Array
 from dqnkit.networks.cnn import CNN
 from dqnkit.networks.mlp import MLP
-from dqnkit.parts import suggest
 from dqnkit.replay.batch import Batch
 
 FLUSH_EVERY = 128  # updates; too few for a moment to decay from TINY_MOMENT to a denormal
@@ -46,7 +46,7 @@ class AutogradBackend(Backend):
         self._plain_modules = [vars(m) for m in network.modules()] if is_plain else None
         self._scales = None if isinstance(network, CNN) else encoder.scales
         self._torch_rng = torch.Generator().manual_seed(seed).get_state()
-        self._make_optimizer = _optimizer_factory(optimizer)
+        self._make_optimizer = optimizer_factory(optimizer, device)
         self._try_out(network.to(device), encoder)  # before the copy: it shapes lazy layers
         super().__init__(network, has_target, seed)
         if has_target:
@@ -54,9 +54,9 @@ class AutogradBackend(Backend):
         self.trained = {name: p for name, p in network.named_parameters() if p.requires_grad}
         self.steps = 0
         self._noise = torch.from_numpy(self.noise).to(device)
-        self._lent = [self._share_noise(network, 0)] + [
-            self._share_noise(self.target, 1)
-        ] * has_target
+        self._lent = self._share_noise(network, 0)
+        if has_target:
+            self._lent += self._share_noise(self.target, 1)
         self._run_online: Callable[..., Tensor] = network
         self._run_target: Callable[..., Tensor] = self.target
         if device.type == "cuda" and type(network) in (MLP, CNN):
@@ -70,13 +70,13 @@ class AutogradBackend(Backend):
         return f"{super().__str__()} ({self.device}, {'bfloat16' if self.bfloat16 else 'float32'})"
 
     @functools.cached_property
-    def optimizer(self) -> torch.optim.Optimizer:
-        """Made on first use: that takes a second, which a policy need not wait."""
+    def optimizer(self) -> Any:
+        """Made on first use: torch's take a second, which a policy need not wait."""
         return self._make_optimizer(list(self.trained.values()))
 
     def predict(self, inputs: Inputs, noisy: bool = False) -> Array:
         self._set_mode(training=False)
-        with torch.inference_mode(), self._noise_lent() if noisy and self.noise.size else _NOTHING:
+        with torch.inference_mode(), self._with_noise() if noisy else _NOTHING:
             return self._array(self.online(self._tensors(inputs)))
 
     def forward(self, obs: Inputs, next_obs: Inputs, double: bool) -> tuple[Array, Array, Array]:
@@ -120,7 +120,7 @@ class AutogradBackend(Backend):
 
     def step(self, lr: float, max_grad_norm: float | None) -> bool:
         gradients = [p.grad for p in self.trained.values() if p.grad is not None]
-        norm = _norm(gradients)
+        norm = gradient_norm(gradients)
         if not math.isfinite(norm):
             return False
         if max_grad_norm and norm > max_grad_norm:
@@ -175,22 +175,14 @@ class AutogradBackend(Backend):
                 if self.bfloat16
                 else _NOTHING
             )
-            with torch.enable_grad(), precision, self._noise_lent():
+            with torch.enable_grad(), precision, self._with_noise():
                 yield
         finally:
             self._torch_rng = generator.get_state()
             generator.set_state(hosts)
 
-    @contextmanager
-    def _noise_lent(self) -> Iterator[None]:
-        lent = [pair for pairs in self._lent for pair in pairs]
-        for layer, noise in lent:
-            layer.noise = noise
-        try:
-            yield
-        finally:
-            for layer, _ in lent:
-                layer.noise = None
+    def _with_noise(self) -> AbstractContextManager[None]:
+        return _lending(self._lent) if self._lent else _NOTHING
 
     def _share_noise(self, network: nn.Module, row: int) -> list[tuple[Any, Tensor]]:
         layers = noisy_layers(network)
@@ -257,34 +249,12 @@ class AutogradBackend(Backend):
         self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": state})
 
 
-def _norm(tensors: list[Tensor]) -> float:
-    return float(torch.linalg.vector_norm(torch.stack(torch._foreach_norm(tensors))))
-
-
-def _optimizer_factory(optimizer: Any) -> Callable[[list[nn.Parameter]], torch.optim.Optimizer]:
-    if isinstance(optimizer, Adam):
-        betas = (optimizer.beta1, optimizer.beta2)
-        return functools.partial(torch.optim.Adam, betas=betas, eps=optimizer.eps, fused=True)
-    if isinstance(optimizer, RMSProp):
-        return functools.partial(
-            torch.optim.RMSprop, alpha=optimizer.alpha, eps=optimizer.eps, foreach=True
-        )
-    if isinstance(optimizer, str):
-        known = {
-            name.lower(): value
-            for name, value in vars(torch.optim).items()
-            if isinstance(value, type) and torch.optim.Optimizer in value.__mro__[1:]
-        }
-        if optimizer.lower() not in known:
-            raise SettingError(f"optimizer cannot be {optimizer!r}; {suggest(optimizer, known)}")
-        optimizer = known[optimizer.lower()]
-    if "lr" in getattr(optimizer, "keywords", ()):
-        raise SettingError("optimizer: give the rate as lr, not inside the optimizer")
-
-    def make(parameters: list[nn.Parameter]) -> torch.optim.Optimizer:
-        try:
-            return optimizer(parameters, lr=1e-3)  # `step` sets the real rate
-        except TypeError as error:
-            raise SettingError(f"optimizer: a factory takes (parameters, lr): {error}") from error
-
-    return make
+@contextmanager
+def _lending(noises: list[tuple[Any, Tensor]]) -> Iterator[None]:
+    for layer, noise in noises:
+        layer.noise = noise
+    try:
+        yield
+    finally:
+        for layer, _ in noises:
+            layer.noise = None

@@ -24,6 +24,7 @@ LAYER = np.dtype(
 )
 ONLINE, TARGET, CHOOSER = range(3)  # the passes of an update
 LARGE_PRODUCT = 2**19  # multiplications; from here threads pay, and OpenBLAS starts its own
+SPARSE_FROM = 32  # inputs for each one that is not zero
 NORM_EPS = 1e-5
 ZERO = np.float32(0)
 _signed: Any = np.int64  # prange counts without a sign, which would turn sums into floats
@@ -32,6 +33,30 @@ _signed: Any = np.int64  # prange counts without a sign, which would turn sums i
 @kernel
 def _matrix(flat: Array, start: int, rows: int, columns: int) -> Array:
     return flat[start : start + rows * columns].reshape(rows, columns)
+
+
+@kernel
+def _is_sparse(layer: Any, source: Array) -> bool:
+    """Whether a layer's inputs are the network's, and nearly all zero, as one-hot states are."""
+    if layer.source or layer.inputs < SPARSE_FROM:
+        return False
+    used = 0
+    for value in source.reshape(-1):
+        used += value != 0
+    return used * SPARSE_FROM <= source.size
+
+
+@kernel
+def _sparse_dot(left: Array, right: Array, product: Array, transposed: bool) -> None:
+    """`left @ right`, or `left.T @ right`, with no work for the zeros in `left`."""
+    product[:] = 0
+    for row in range(len(left)):
+        for column in range(left.shape[1]):
+            value = left[row, column]
+            if value != 0:
+                into, taken = (column, row) if transposed else (row, column)
+                for i in range(right.shape[1]):
+                    product[into, i] += value * right[taken, i]
 
 
 @kernel
@@ -50,7 +75,11 @@ def _run(
         width = layer.outputs
         bias = weights[layer.weight + layer.inputs * width :]
         source, hidden = hidden, _matrix(work, layer.column * batch, batch, width)[start:stop]
-        np.dot(source, _matrix(weights, layer.weight, layer.inputs, width), hidden)
+        matrix = _matrix(weights, layer.weight, layer.inputs, width)
+        if _is_sparse(layer, source):
+            _sparse_dot(source, matrix, hidden, False)
+        else:
+            np.dot(source, matrix, hidden)
         if layer.norm:
             kept = _matrix(work, (layer.column + width) * batch, batch, width + 1)[start:stop]
             _normalize(hidden, bias, weights[layer.norm :], kept)
@@ -172,7 +201,11 @@ def _head_backward(gradient: Array, scale: np.float32, delta: Array) -> None:
 def _to_parameters(layer: Any, batch: int, work: Array, deltas: Array, gradient: Array) -> None:
     delta = _matrix(deltas, layer.column * batch, batch, layer.outputs)
     source = _matrix(work, layer.source * batch, batch, layer.inputs)
-    np.dot(source.T, delta, _matrix(gradient, layer.weight, layer.inputs, layer.outputs))
+    matrix = _matrix(gradient, layer.weight, layer.inputs, layer.outputs)
+    if _is_sparse(layer, source):
+        _sparse_dot(source, delta, matrix, True)
+    else:
+        np.dot(source.T, delta, matrix)
     bias = gradient[layer.weight + layer.inputs * layer.outputs :][: layer.outputs]
     bias[:] = 0
     for row in range(batch):
