@@ -22,5 +22,5 @@ agent:
   epsilon: {kind: linear, start: 1.0, end: 0.01, steps: 40_000}
   n_envs: 8
   workers: 1
-train: {steps: 600_000, stop_at: 20.4, eval_every: 50_000, eval_episodes: 24}
+train: {steps: 600_000, stop_at: 20, eval_every: 50_000, eval_episodes: 24}
 reference: {perfect: 21}

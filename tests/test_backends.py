@@ -241,7 +241,9 @@ def test_any_optimizer_lowers_the_loss(optimizer):
 def test_the_first_convolution_equals_the_plain_one(size, stride, padding, dtype):
     layer = PixelConv(1 / 255, 3, 5, size, stride, padding)
     images = torch.randint(256, (2, 3, 23, 30), generator=torch.Generator().manual_seed(0))
-    plain = F.conv2d(images / 255, layer.weight, layer.bias, stride, padding)
+    layer.shift.copy_(shift := torch.tensor([0, 90, 7]))
+    centred = images - shift[:, None, None]
+    plain = F.conv2d(centred / 255, layer.weight, layer.bias, stride, padding)
     torch.testing.assert_close(layer(images.to(dtype)), plain)
 
 

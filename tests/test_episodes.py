@@ -30,7 +30,9 @@ def test_n_step_returns_stop_at_the_episodes_end(ending, target):
     assert (reward + discount * 8, after) == (target, 2)
 
 
-@pytest.mark.parametrize(("n_step", "spans"), [("auto", [2, 1, 3, 3, 2, 1]), (3, [3, 3, 3, 3, 2, 1])])
+@pytest.mark.parametrize(
+    ("n_step", "spans"), [("auto", [2, 1, 3, 3, 2, 1]), (3, [3, 3, 3, 3, 2, 1])]
+)
 def test_automatic_returns_stop_before_an_exploring_action(n_step, spans):
     strays = iter([0, 0, 1, 0, 0, 0])
 

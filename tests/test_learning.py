@@ -6,7 +6,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
-from toys import Chain, Masked, Sampled, assert_same, learned_state
+from toys import Chain, Fixed, Masked, Sampled, assert_same, learned_state
 
 import dqnkit as dq
 from dqnkit.errors import SettingError
@@ -41,31 +41,33 @@ def test_the_size_of_rewards_does_not_matter(unit):
     np.testing.assert_allclose(agent.q_values(np.arange(4)) / unit, Chain.true_q(0.8), atol=0.02)
 
 
-@pytest.mark.parametrize(("peak", "gain"), [(255, 1), (51, 2.5), (1, 32), (0, 1)])
-def test_faint_images_are_brightened(tmp_path, peak, gain):
-    class Still(Sampled):
-        def reset(self, **_):
-            return np.full((4, 4, 1), peak, np.uint8), {}
+@pytest.mark.parametrize(("spot", "gain"), [(255, 1), (51, 5), (1, 32), (0, 1)])
+def test_images_lose_their_background_and_are_brightened(tmp_path, spot, gain):
+    background = 255 - spot
+    image = np.full((4, 4, 1), background, np.uint8)
+    image[0] = 255  # a quarter of the pixels
 
-        def step(self, action):
-            return self.reset()[0], 1.0, False, False, {}
+    env = Fixed(spaces.Box(0, 255, (4, 4, 1), np.uint8), image)
+    agent = dq.DQN(env, warmup=200).learn(208)
+    layer = agent.network.torsos[0][0]
+    assert (layer.shift.item(), layer.scale.item()) == pytest.approx((background, gain / 255))
+    agent.export(tmp_path / "policy")
+    policy = dq.load_policy(tmp_path / "policy")
+    np.testing.assert_allclose(policy.q_values(image), agent.q_values(image), atol=1e-4)
 
-    env = Still(spaces.Box(0, 255, (4, 4, 1), np.uint8))
-    dq.DQN(env, warmup=200).learn(208).export(tmp_path / "policy")
-    network = dq.load_policy(tmp_path / "policy").values.learner.network
-    assert network.torsos[0][0].scale.item() == pytest.approx(gain / 255)
 
-
-@pytest.mark.parametrize("optimizer", ["adam", "nadam"])
-def test_a_goal_that_the_warm_up_never_saw_gets_its_value(optimizer):
+@pytest.mark.parametrize(
+    ("optimizer", "cost", "goal"), [("adam", 1e-3, 10), ("nadam", 1e-3, 10), ("adam", 0, 1e-7)]
+)
+def test_a_goal_that_the_warm_up_never_saw_gets_its_value(optimizer, cost, goal):
     class LateGoal(Sampled):
         def step(self, action):
             self.played.append(action)
-            return 0, 10.0 if action and len(self.played) > 300 else -0.001, True, False, {}
+            return 0, goal if action and len(self.played) > 300 else -cost, True, False, {}
 
     settings = FAST | {"replay": dq.Uniform(400), "optimizer": optimizer}
     agent = dq.DQN(LateGoal(spaces.Discrete(1)), **settings).learn(1800)
-    np.testing.assert_allclose(agent.q_values(0), [0, 10], atol=0.05)
+    np.testing.assert_allclose(agent.q_values(0) / goal, [0, 1], atol=0.005)
 
 
 @pytest.mark.parametrize("n_envs", [1, 8])

@@ -39,7 +39,7 @@ class DQN(Agent):
         double: Let the online network pick the next action.
         dueling: Give the head a state value. Default: on for built-in networks.
         noisy: Explore with noisy layers. Usually goes with `epsilon=0`.
-        layer_norm: Normalise each hidden layer. Default: on for the built-in MLP.
+        layer_norm: Normalise each hidden layer. Default: on for `mlp` and `small`.
         normalize: Fit a built-in network's input and output scales to the data.
         rule: `Scalar`, `Categorical`, `Quantile` or `Loss`.
         n_step: Rewards in a return. `auto` takes 3, but stops before an exploring action.

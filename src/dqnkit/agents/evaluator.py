@@ -19,7 +19,7 @@ class Evaluator:
     """Keeps its envs between calls, since some take seconds to make."""
 
     def __init__(self, task: Task, gamma: float, seed: int) -> None:
-        self.task, self.gamma = task, gamma
+        self.task, self.gamma = task, float(gamma)
         self.seed = derived_seed(seed, "evaluation")
         self._pool: Pool | None = None
 

@@ -49,14 +49,15 @@ class Learner:
         encoder, actions = Encoder.of(observation_space), Actions.of(action_space)
         self.rule, self.double, self.max_grad_norm = rule, double, max_grad_norm
         self.loss = math.nan  # of the last batch
-        self.gain = 1.0  # lifts the gradient of tiny rewards clear of the optimiser's epsilon
+        # Lifts the gradient of tiny rewards clear of the optimiser's epsilon. None until fitted.
+        self.gain: float | None = None
         shape = (actions.count, rule.outputs_per_action)
         is_built_in = network is None or isinstance(network, str)
         dueling = is_built_in if dueling is None else dueling
-        layer_norm = is_built_in and not encoder.scales if layer_norm is None else layer_norm
-        design = Design(*shape, dueling, noisy, layer_norm)
         if is_built_in:
             network, hidden = default_shape(network, hidden, encoder)
+        layer_norm = is_built_in and network != "nature" if layer_norm is None else layer_norm
+        design = Design(*shape, dueling, noisy, layer_norm)
         # Saved with the weights, so that a file does not depend on the defaults of its reader.
         self.resolved = {
             "network": network,
@@ -84,7 +85,7 @@ class Learner:
         else:
             online, chooser, target = backend.forward(batch.obs, batch.next_obs, self.double)
             losses, gradient, errors = self.rule(online, chooser, target, batch)
-        loss = _weigh(losses, gradient, batch.weight, self.gain)
+        loss = _weigh(losses, gradient, batch.weight, self.gain or 1.0)
         if not math.isfinite(loss):
             raise _diverged(f"the loss is {loss}")
         backend.backward(gradient)

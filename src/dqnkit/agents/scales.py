@@ -9,15 +9,15 @@ from dqnkit.replay.replay import Replay
 from dqnkit.rules.categorical import Categorical
 
 FEWEST_ROWS, MOST_ROWS = 100, 10_000  # fewer say too little, and more are not needed
-MOST_BYTES = 2**24
+MOST_BYTES = 2**22
 CHECK_EVERY = 512  # updates
 OUTGROWN = 8  # rewards this many times the output scale replace it
 
 
 def fit_scales(learner: Learner, replay: Replay, updates: int) -> None:
-    """Inputs are fitted once. The output scale also follows rewards that outgrow it.
+    """Inputs are fitted once. The output scale is set by the first rewards, whenever they come.
 
-    That happens when the warm-up saw only a small step cost, and never the goal.
+    It follows rewards that outgrow it, as when the warm-up saw a step cost but never the goal.
     """
     if len(replay) < FEWEST_ROWS:
         return
@@ -31,10 +31,12 @@ def fit_scales(learner: Learner, replay: Replay, updates: int) -> None:
     size = _reward_size(replay)
     if not size or isinstance(learner.rule, Categorical):  # whose outputs are logits
         return
-    if updates and size < OUTGROWN * backend.online.head.scale.item():
+    scale, is_first = backend.online.head.scale.item(), learner.gain is None
+    learner.gain = learner.gain or 1.0
+    if updates and size < OUTGROWN * scale and not (is_first and size * OUTGROWN < scale):
         return
     for network in {backend.online, backend.target}:
-        network.head.set_scale(size, keep_outputs=updates > 0)
+        network.head.set_scale(size, keep_outputs=updates > 0 and size > scale)
     learner.gain = min(size, 1.0) ** -2
     if updates:
         backend.restart_optimizer()

@@ -38,20 +38,25 @@ def _matrix(flat: Array, start: int, rows: int, columns: int) -> Array:
 @kernel
 def _is_sparse(layer: Any, source: Array) -> bool:
     """Whether a layer's inputs are the network's, and nearly all zero, as one-hot states are."""
-    if layer.source or layer.inputs < SPARSE_FROM:
+    if layer.source or layer.inputs < SPARSE_FROM or not len(source):
         return False
     used = 0
-    for value in source.reshape(-1):
+    for value in source[0]:  # one row is enough to choose the faster way
         used += value != 0
-    return used * SPARSE_FROM <= source.size
+    return used * SPARSE_FROM <= layer.inputs
 
 
 @kernel
 def _sparse_dot(left: Array, right: Array, product: Array, transposed: bool) -> None:
     """`left @ right`, or `left.T @ right`, with no work for the zeros in `left`."""
-    product[:] = 0
+    product.reshape(-1)[:] = 0
     for row in range(len(left)):
-        for column in range(left.shape[1]):
+        first, last = np.int32(left.shape[1]), np.int32(0)
+        for column in range(left.shape[1]):  # vectorises, as the next loop cannot
+            is_used = left[row, column] != 0
+            first = min(first, np.int32(column if is_used else left.shape[1]))
+            last = max(last, np.int32(column if is_used else 0))
+        for column in range(first, last + 1):
             value = left[row, column]
             if value != 0:
                 into, taken = (column, row) if transposed else (row, column)

@@ -4,6 +4,7 @@ import functools
 import math
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numba
@@ -53,14 +54,14 @@ class Race:
         self.seconds = 0.0
 
     def run(self, serial: Callable[..., None], *arguments: Any) -> None:
-        busy = [(blas, count) for blas in _blas_libraries() if (count := blas.num_threads) > 1]
-        for blas, _ in busy:
+        counts = [(blas, blas.get_num_threads()) for blas in _blas_libraries()]
+        for blas, _ in counts:
             blas.set_num_threads(1)
         start = time.perf_counter()
         try:
             (threaded(serial) if self.is_shared else serial)(*arguments)
         finally:
-            for blas, count in busy:
+            for blas, count in counts:
                 blas.set_num_threads(count)
         self.note(time.perf_counter() - start)
 
@@ -88,4 +89,5 @@ def _start_pool() -> bool:
 def _blas_libraries() -> list[Any]:
     import scipy.linalg.cython_blas  # noqa: F401  # the BLAS that numba calls
 
-    return list(threadpoolctl.ThreadpoolController().select(user_api="blas").lib_controllers)
+    loaded = threadpoolctl.ThreadpoolController().select(user_api="blas").lib_controllers
+    return [blas for blas in loaded if Path(blas.filepath).parent.name != "numpy.libs"]

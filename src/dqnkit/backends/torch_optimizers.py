@@ -30,7 +30,7 @@ class CpuAdam:
         self.state: dict[Tensor, dict[str, Tensor]] = {}
 
     def step(self) -> None:
-        used = [p for p in self.parameters if p.grad is not None]
+        used: list[Tensor] = [p for p in self.parameters if p.grad is not None]
         states = [self.state.get(p) or self._start(p) for p in used]
         steps, means, squares = ([state[key] for state in states] for key in ("step", *MOMENTS))
         gradients: Any = [p.grad for p in used]

@@ -56,7 +56,7 @@ class Actions:
         with suppress(TypeError, ValueError):  # text, or ragged lists
             given = np.asarray(mask)
             flags = given > 0
-            if given.size == self.count and (given.dtype == bool or (given == flags).all()):
+            if given.size == self.count and not np.count_nonzero(given != flags):
                 return flags.reshape(-1)
         raise EnvError(f"an action mask must hold {self.count} zeros and ones, not {mask!r}")
 

@@ -51,7 +51,7 @@ class Tick:
             return True
         self.has_masks = True
         flags = self.actions.mask(mask)
-        if not (episode_over or flags.any()):
+        if not (episode_over or np.count_nonzero(flags)):
             raise EnvError("the action mask allows no action, but the episode is not over")
         return flags
 

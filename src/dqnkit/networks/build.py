@@ -12,7 +12,7 @@ from torch import nn
 from dqnkit.envs.encoding import VECTOR, Encoder, Inputs
 from dqnkit.errors import SettingError
 from dqnkit.kernels import Array
-from dqnkit.networks.cnn import CNN
+from dqnkit.networks.cnn import CNN, PixelConv
 from dqnkit.networks.layers import Design, NoisyLinear, Rescale
 from dqnkit.networks.mlp import MLP
 from dqnkit.parts import suggest
@@ -51,13 +51,17 @@ def fit_inputs(network: Any, encoder: Encoder, inputs: Inputs) -> None:
     if VECTOR in named:
         _fit_vectors(network.rescale, encoder, named[VECTOR])
     for index, (name, scale) in enumerate(encoder.scales.items()):
-        network.torsos[index][0].scale.fill_(scale * _brightening(named[name], scale))
+        _fit_images(network.torsos[index][0], scale, named[name])
 
 
-def _brightening(images: Array, scale: float) -> float:
-    """What brings faint or nearly empty images up to the usual strength."""
-    strength = scale * math.sqrt(np.square(images, dtype=np.float32).mean())
-    return min(max(IMAGE_STRENGTH / strength, 1), MOST_BRIGHTENING) if strength else 1
+def _fit_images(layer: PixelConv, scale: float, images: Array) -> None:
+    """Make each channel's usual value, the background, 0; and brighten what is left if faint."""
+    images = images.astype(np.float32)
+    usual = np.quantile(images, 0.5, axis=(0, 2, 3), method="lower")
+    strength = scale * math.sqrt(np.square(images - usual[:, None, None]).mean())
+    gain = min(max(IMAGE_STRENGTH / strength, 1), MOST_BRIGHTENING) if strength else 1
+    layer.shift.copy_(torch.from_numpy(usual))
+    layer.scale.fill_(scale * gain)
 
 
 def _fit_vectors(rescale: Rescale, encoder: Encoder, vectors: Array) -> None:

@@ -66,17 +66,19 @@ class CNN(nn.Module):
 
 
 class PixelConv(nn.Conv2d):
-    """The first convolution. It scales its weights in place of the pixels.
+    """The first convolution, of (pixels − `shift`) × `scale`. The scale goes to the weights.
 
     With few channels a strided convolution is slow, so each stride × stride block of pixels is
     moved into channels first. That gives the same result.
     """
 
+    shift: Tensor
     scale: Tensor
 
     def __init__(self, scale: float, channels: int, *plan: int) -> None:
         filters, size, stride, padding = plan
         super().__init__(channels, filters, size, stride, padding)
+        self.register_buffer("shift", torch.zeros(channels))
         self.register_buffer("scale", torch.tensor(scale))
 
     def forward(self, input: Tensor) -> Tensor:
@@ -87,9 +89,9 @@ class PixelConv(nn.Conv2d):
             else self.weight.dtype
         )
         weight = _blocks_to_channels(self.weight * self.scale, block)
-        return F.conv2d(
-            _blocks_to_channels(input, block).to(dtype), weight, self.bias, 1, self.padding
-        )
+        pixels = _blocks_to_channels(input, block).to(dtype, copy=True)
+        pixels -= self.shift.to(dtype).view(-1, 1).expand(-1, block**2).reshape(-1, 1, 1)
+        return F.conv2d(pixels, weight, self.bias, 1, self.padding)
 
 
 def _blocks_to_channels(images: Tensor, block: int) -> Tensor:

@@ -9,8 +9,8 @@ from dqnkit.envs.encoding import Encoder
 from dqnkit.envs.pools import Pool
 from dqnkit.envs.stacking import History
 from dqnkit.envs.tick import ENDED, IDLE, STEPPED, TERMINAL
-from dqnkit.kernels import Array, kernel
-from dqnkit.rules.rule import best_actions
+from dqnkit.kernels import Array, direct, lean_kernel
+from dqnkit.rules.rule import best_action
 
 MAX_EPISODE_STEPS = 27_000  # 30 minutes of Atari
 ONE_ACTION_SHARE = 0.95
@@ -70,7 +70,8 @@ def evaluate(
     """
     tick = pool.tick
     lanes, actions = tick.masks.shape
-    history = History(lanes, encoder.depth, encoder.frame_bytes)
+    history = History(lanes, encoder.depth, encoder.frame_bytes) if encoder.depth > 1 else None
+    chosen = np.zeros(lanes, np.int64)
     games = np.zeros(episodes, _GAME)
     games["discount"] = 1
     predicted, counts, cut = np.zeros(episodes), np.zeros(actions, np.int64), 0
@@ -79,9 +80,10 @@ def evaluate(
         round_ = games[first : first + lanes]
         playing = np.arange(lanes) < len(round_)
         for step in range(max_steps):
-            history.push(tick.frames, tick.events)
-            values = q_values(history.stacks)
-            chosen = np.where(playing, best_actions(values, tick.masks), IDLE)
+            if history:
+                history.push(tick.frames, tick.events)
+            values = q_values(history.stacks if history else tick.frames)
+            _choose(values, tick.masks, playing, chosen)
             if step == 0:
                 predicted[first : first + lanes] = values[playing, chosen[playing]]
             pool.send(chosen)
@@ -102,12 +104,20 @@ def evaluate(
     )
 
 
-@kernel
+@lean_kernel
+def _choose(values: Array, masks: Array, playing: Array, chosen: Array) -> None:
+    for lane in range(len(chosen)):
+        chosen[lane] = best_action(values, lane, masks, lane) if playing[lane] else IDLE
+
+
+@direct
+@lean_kernel
 def _play(
     chosen: Array, scores: Array, rewards: Array, events: Array, gamma: float,
     games: Array, playing: Array, counts: Array,
 ) -> bool:  # fmt: skip
     """Add a step to the games that are still on. False once none is."""
+    any_on = False
     for lane, game in enumerate(games):
         if playing[lane] and events[lane] & STEPPED:
             counts[chosen[lane]] += 1
@@ -116,4 +126,5 @@ def _play(
             game.paid += game.discount * rewards[lane]
             game.discount *= 0 if events[lane] & TERMINAL else gamma
             playing[lane] = not events[lane] & ENDED
-    return bool(playing.any())
+        any_on |= playing[lane]
+    return any_on
