@@ -3,6 +3,7 @@
 import copy
 import functools
 
+import numba
 import numpy as np
 import pytest
 import torch
@@ -116,21 +117,26 @@ def test_either_backend_goes_on_from_the_others_state(monkeypatch, source):
     np.testing.assert_allclose(*(each.q_values(batch.obs) for each in learners), atol=1e-5)
 
 
-def test_threads_do_not_change_the_dense_result(monkeypatch):
+@pytest.mark.parametrize(
+    "settings", [{}, {"layer_norm": False, "noisy": True, "rule": dq.Quantile(37)}], ids=str
+)
+def test_threads_do_not_change_the_dense_result(monkeypatch, settings):
     monkeypatch.setattr(threads, "LAP_SECONDS", 0)
     monkeypatch.setattr(threads, "LAPS_PER_TRIAL", 2)
-    weights, before = [], torch.get_num_threads()
+    weights, before, hosts = [], torch.get_num_threads(), numba.get_num_threads()
     try:
-        for count in (1, 2):
+        for count, pool_size in [(1, 2), (2, 2), (2, 16)]:
             torch.set_num_threads(count)
-            learner, rng = dq.Learner(BOX, THREE, hidden=[200, 200]), np.random.default_rng(0)
-            for _ in range(5):
+            monkeypatch.setattr(threads, "_POOL_SIZE", pool_size)
+            learner = dq.Learner(BOX, THREE, hidden=[200, 131], **settings)
+            rng = np.random.default_rng(0)
+            for _ in range(6):
                 learner.update(random_batch(rng, 50))
             weights.append(learner.backend.get_weights())
-            assert torch.get_num_threads() == count
+            assert (torch.get_num_threads(), numba.get_num_threads()) == (count, hosts)
+            assert_same(weights[0], weights[-1])
     finally:
         torch.set_num_threads(before)
-    assert_same(*weights)
 
 
 def test_threads_are_used_only_while_they_are_faster(monkeypatch):

@@ -16,6 +16,8 @@ from dqnkit.kernels import threaded
 
 UNPACKED_PRODUCT = 1_000_000  # multiplications, up to which OpenBLAS skips packing on AVX-512
 _UNPACKING = {"SkylakeX", "Cooperlake", "SapphireRapids"}
+MOST_THREADS = 4
+_POOL_SIZE = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
 LAP_SECONDS, LAPS_PER_TRIAL = 0.01, 24
 
 
@@ -59,7 +61,10 @@ class Race:
             blas.set_num_threads(1)
         start = time.perf_counter()
         try:
-            (threaded(serial) if self.is_shared else serial)(*arguments)
+            if self.is_shared:
+                _on_threads(threaded(serial), arguments)
+            else:
+                serial(*arguments)
         finally:
             for blas, count in counts:
                 blas.set_num_threads(count)
@@ -76,11 +81,24 @@ class Race:
         self.is_shared = wants_more and torch.get_num_threads() > 1 and _start_pool()
 
 
+def _on_threads(twin: Callable[..., None], arguments: tuple[Any, ...]) -> None:
+    """On no more threads than can be kept busy. The host's own limit is put back."""
+    wanted = min(torch.get_num_threads(), MOST_THREADS)
+    if wanted >= _POOL_SIZE:
+        return twin(*arguments)
+    found = numba.get_num_threads()
+    numba.set_num_threads(min(wanted, found))
+    try:
+        twin(*arguments)
+    finally:
+        numba.set_num_threads(found)
+
+
 @functools.cache
 def _start_pool() -> bool:
     """Start numba's threads. False if they are the kind that is slow to wake."""
     count = torch.get_num_threads()
-    numba.set_num_threads(min(count, 4, numba.get_num_threads()))
+    numba.get_num_threads()
     torch.set_num_threads(count)  # starting the pool resets OpenMP's count, which torch shares
     return numba.threading_layer() != "workqueue"
 

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
@@ -14,8 +14,6 @@ from dqnkit.envs.contract import NotAnEnv, old_api_faults
 from dqnkit.envs.preprocess import MaxPool, Skip
 from dqnkit.envs.wrappers import FrameSkip
 from dqnkit.errors import EnvError, SettingError, require
-
-EnvLike: TypeAlias = str | gym.Env[Any, Any] | VectorEnv[Any, Any, Any] | Callable[..., Any]
 
 
 @dataclass
