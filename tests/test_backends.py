@@ -169,6 +169,15 @@ def test_adam_on_the_cpu_is_torchs_own():
     torch.testing.assert_close(ours, theirs)
 
 
+def test_a_parameter_that_is_a_slice_is_trained_whole():
+    network = nn.Linear(5, 3)
+    network.weight = nn.Parameter(torch.zeros(3, 10)[:, :5])
+    dq.Learner(BOX, THREE, network=network).update(random_batch(np.random.default_rng(0)), 0.1)
+    np.testing.assert_allclose(network.weight.detach().abs().cpu(), 0.1, rtol=1e-3)
+    with pytest.raises(SettingError, match="no parameter"):
+        dq.Learner(BOX, THREE, network=network.requires_grad_(False))
+
+
 def test_an_update_is_torchs_own():
     network = nn.Sequential(nn.Linear(5, 8), nn.Tanh(), nn.Linear(8, 3))
     online, target = copy.deepcopy(network), copy.deepcopy(network)

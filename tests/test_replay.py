@@ -185,3 +185,27 @@ def test_a_container_limit_counts(tmp_path, monkeypatch, line, file):
     monkeypatch.setattr(memory, "_OWN_CGROUPS", tmp_path / "own")
     with pytest.raises(SettingError, match=r"needs 2\.6 GiB"):
         dq.Replay(NUMBER, TWO, dq.Uniform(100_000_000))
+
+
+@pytest.mark.parametrize(
+    ("rows", "weights"),
+    [
+        ([[0], [0]], [1, 1]),
+        ([0, 0], [1]),
+        ([0.5, 0], [1, 1]),
+        ([0, 99], [1, 1]),
+        ([0, 1], [1, 1]),
+    ],
+)
+def test_a_users_sampler_is_checked(rows, weights):
+    class Mine(dq.Sampler):
+        def sample(self, size, filled, steps):
+            return rows, weights
+
+    replay = dq.Replay(spaces.Box(0, 9, (1,)), spaces.Discrete(2), Mine(10))
+    replay.start([0])
+    replay.add(0, 1, [1], False, False)
+    with pytest.raises(SettingError, match="sampler"):
+        replay.sample(2)
+    rows, weights = [0, 0], [1, 1]
+    assert replay.sample(2).reward.tolist() == [1, 1]

@@ -1,7 +1,9 @@
 """Saves resume exactly, and files are safe to open."""
 
 import collections
+import copy
 import json
+import pickle
 import random
 import shutil
 import signal
@@ -337,3 +339,26 @@ def test_a_run_of_format_1_opens_whole(tmp_path):
     )
     shutil.copytree(FIXTURE, tmp_path / "run")
     assert dq.run(tmp_path / "run", {"train.steps": 400}, resume=True).agent.steps == 400
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda it: pickle.loads(pickle.dumps(it))])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: dq.DQN("CartPole-v1", noisy=True, **SMALL | {"replay": dq.Prioritized(64)}),
+        lambda: dq.DQN("CartPole-v1", optimizer="nadam", noisy=True, preprocess="stack", **SMALL),
+        lambda: dq.DQN(
+            "CartPole-v1",
+            network=nn.Sequential(nn.Linear(4, 8), nn.Dropout(), nn.Linear(8, 2)),
+            **SMALL | {"hidden": None},
+        ),
+        lambda: dq.QLearning("CartPole-v1", bins=[(-0.2, 0.2, 4)] * 4, seed=0),
+    ],
+    ids=["dense", "autograd", "own", "table"],
+)
+def test_a_copy_acts_and_learns_as_its_original(make, clone):
+    agent, (first, second) = make().learn(100), np.float32([[0, 0, 0, 0], [0.1, -0.1, 0.1, 0.1]])
+    agent.act(first)
+    policy, twin = clone(agent.policy), clone(agent)
+    np.testing.assert_array_equal(policy.q_values(second), agent.q_values(second))
+    assert_same(learned_state(agent.learn(100)), learned_state(twin.learn(100)))

@@ -49,12 +49,15 @@ class CellFinder:
     """Finds the cells of whatever the rows of `frames` hold when it is called."""
 
     def __init__(self, encoder: Encoder, axes: Array, frames: Array) -> None:
-        self.frames = frames
+        self.encoder, self.axes, self.frames = encoder, axes, frames
         ends = np.cumsum([leaf.size for leaf in encoder.leaves])
         self._leaves = [
             (leaf.view(frames), axes[end - leaf.size : end])
             for leaf, end in zip(encoder.leaves, ends, strict=True)
         ]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CellFinder, (self.encoder, self.axes, self.frames)  # for views of its own frames
 
     def __call__(self) -> Array:
         cells = np.zeros(len(self.frames), np.int64)

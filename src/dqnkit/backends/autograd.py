@@ -34,24 +34,26 @@ class AutogradBackend(Backend):
         optimizer: Any,
         has_target: bool,
         seed: int,
-        *,
         encoder: Encoder,
         shape: tuple[int, int],
         device: torch.device,
         bfloat16: bool,
     ) -> None:
+        self.arguments = (network, optimizer, has_target, seed, encoder, shape, device, bfloat16)
         self.device, self.bfloat16, self.shape = device, bfloat16, shape
         has_own_modes = any(type(m).train is not nn.Module.train for m in network.modules())
         is_plain = not has_own_modes and not isinstance(network, torch.jit.ScriptModule)
         self._plain_modules = [vars(m) for m in network.modules()] if is_plain else None
         self._scales = None if isinstance(network, CNN) else encoder.scales
         self._torch_rng = torch.Generator().manual_seed(seed).get_state()
-        self._make_optimizer = optimizer_factory(optimizer, device)
+        self._make_optimizer = optimizer_factory(optimizer)
         self._try_out(network.to(device), encoder)  # before the copy: it shapes lazy layers
         super().__init__(network, has_target, seed)
         if has_target:
             self.target.eval()
         self.trained = {name: p for name, p in network.named_parameters() if p.requires_grad}
+        if not self.trained:
+            raise SettingError("network has no parameter that requires a gradient")
         self.steps = 0
         self._noise = torch.from_numpy(self.noise).to(device)
         self._lent = self._share_noise(network, 0)

@@ -17,6 +17,7 @@ class Backend:
     """Outputs are float32 arrays of (batch, actions, atoms)."""
 
     name: str
+    arguments: tuple[Any, ...]  # those that it was made with
 
     def __init__(self, network: nn.Module, has_target: bool, seed: int) -> None:
         self.online = network
@@ -27,6 +28,13 @@ class Backend:
 
     def __str__(self) -> str:
         return f"{self.name} backend"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy or a pickle is built anew, since it could not share memory as we do."""
+        return type(self), self.arguments, self.get_state()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.set_state(state)
 
     def predict(self, inputs: Inputs, noisy: bool = False) -> Array:
         """The online network's outputs. Changes nothing."""

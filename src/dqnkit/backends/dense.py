@@ -25,6 +25,7 @@ class DenseBackend(Backend):
         self, network: MLP, optimizer: Adam | RMSProp, has_target: bool, seed: int
     ) -> None:
         super().__init__(network, has_target, seed)
+        self.arguments = (network, optimizer, has_target, seed)
         self.optimizer = optimizer
         self.steps = 0
         self.design = design = network.head.design

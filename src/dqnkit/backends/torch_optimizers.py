@@ -55,13 +55,10 @@ class CpuAdam:
         return self.state.setdefault(parameter, {"step": torch.zeros(()), **moments})
 
 
-def optimizer_factory(optimizer: Any, device: torch.device) -> Factory:
+def optimizer_factory(optimizer: Any) -> Factory:
     """From the `optimizer` setting: a part, a name in `torch.optim`, a class or a factory."""
     if isinstance(optimizer, Adam):
-        if device.type == "cpu":
-            return functools.partial(CpuAdam, settings=optimizer)
-        betas = (optimizer.beta1, optimizer.beta2)
-        return functools.partial(torch.optim.Adam, betas=betas, eps=optimizer.eps, fused=True)
+        return functools.partial(_adam, optimizer)
     if isinstance(optimizer, RMSProp):
         return functools.partial(
             torch.optim.RMSprop, alpha=optimizer.alpha, eps=optimizer.eps, foreach=True
@@ -85,6 +82,15 @@ def optimizer_factory(optimizer: Any, device: torch.device) -> Factory:
             raise SettingError(f"optimizer: a factory takes (parameters, lr): {error}") from error
 
     return make
+
+
+def _adam(settings: Adam, parameters: list[nn.Parameter]) -> Any:
+    # Fused kernels take a parameter for one block of memory, which a slice is not.
+    is_whole = all(torch.empty_like(p).stride() == p.stride() for p in parameters)
+    if is_whole and parameters[0].is_cpu:
+        return CpuAdam(parameters, settings)
+    betas = (settings.beta1, settings.beta2)
+    return torch.optim.Adam(parameters, betas=betas, eps=settings.eps, fused=is_whole)
 
 
 def gradient_norm(gradients: list[Tensor]) -> float:

@@ -174,7 +174,7 @@ class FrameWriter:
     """Checks raw observations and writes them into the rows of `frames`."""
 
     def __init__(self, encoder: Encoder, frames: Array) -> None:
-        self.encoder = encoder
+        self.encoder, self.frames = encoder, frames
         self._slots = []
         for leaf in encoder.leaves:
             flat = leaf.view(frames)
@@ -190,6 +190,9 @@ class FrameWriter:
             elif leaf.dtype.kind == "f":
                 limits = np.repeat([[-_FLOAT32_MAX], [_FLOAT32_MAX]], leaf.size, axis=1)
             self._slots.append((leaf, shaped, flat, limits))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FrameWriter, (self.encoder, self.frames)  # a copy needs views of its own frames
 
     def write(self, row: int, obs: Any) -> None:
         for step in self.encoder.steps:
@@ -208,7 +211,7 @@ class FrameWriter:
     def write_all(self, batch: Any) -> None:
         """Fill every row from observations that are batched as a `VectorEnv` batches them."""
         if self.encoder.steps:
-            for row in range(len(self._slots[0][1])):
+            for row in range(len(self.frames)):
                 self.write(row, _take(batch, row, self.encoder.space))
             return
         for leaf, shaped, flat, limits in self._slots:

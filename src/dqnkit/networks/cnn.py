@@ -79,7 +79,7 @@ class PixelConv(nn.Conv2d):
         filters, size, stride, padding = plan
         super().__init__(channels, filters, size, stride, padding)
         self.register_buffer("shift", torch.zeros(channels))
-        self.register_buffer("scale", torch.tensor(scale))
+        self.register_buffer("scale", torch.tensor(scale, dtype=torch.float32))
 
     def forward(self, input: Tensor) -> Tensor:
         device, block = input.device.type, self.stride[0]

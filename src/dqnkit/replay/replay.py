@@ -35,8 +35,8 @@ class Replay:
         n_envs: int = 1,
         seed: int = 0,
     ) -> None:
-        if not 1 <= n_step <= MAX_SPAN:
-            raise SettingError(f"n_step must be between 1 and {MAX_SPAN}, not {n_step}")
+        if n_step not in range(1, MAX_SPAN + 1):
+            raise SettingError(f"n_step must be between 1 and {MAX_SPAN}, not {n_step!r}")
         self.encoder = Encoder.of(observation_space)
         self.actions = Actions.of(action_space)
         self.gamma = float(gamma)
@@ -45,6 +45,7 @@ class Replay:
         require_memory(self.sampler.capacity, sum(shape))
         self.ring = Ring(self.sampler.capacity, n_envs, *shape, self.encoder.depth, n_step)
         self.sampler.allocate(self.ring.spans, seed)
+        self._is_trusted = type(self.sampler) in Sampler.kinds().values()
         self._ready = self._filled = 0
         self._stale = False
         self._tick = Tick(self.encoder, self.actions, n_envs)
@@ -95,6 +96,8 @@ class Replay:
         if not len(self):
             raise SettingError("the replay holds no whole transition yet")
         rows, weights = self.sampler.sample(size, self._filled, steps)
+        if not self._is_trusted:
+            rows, weights = self._checked(rows, weights, size)
         return self.gather(rows, weights)
 
     def gather(self, rows: Array, weights: Array) -> Batch:
@@ -121,6 +124,23 @@ class Replay:
         self.sampler.set_state(state["sampler"])
         self._ready = int(np.count_nonzero(self.ring.spans))
         self._stale = True
+
+    def __setstate__(self, attributes: dict[str, Any]) -> None:
+        """Copying or pickling turns views into arrays of their own, so they are made anew."""
+        vars(self).update(attributes)
+        self.sampler.ready = self.ring.spans
+
+    def _checked(self, rows: Any, weights: Any, size: int) -> tuple[Array, Array]:
+        """What a user's sampler gave. Kernels would read any row, even one that is not there."""
+        rows, weights = np.asarray(rows), np.asarray(weights, np.float32)
+        if rows.dtype.kind not in "iu" or not rows.shape == weights.shape == (size,):
+            raise SettingError(
+                f"replay: a sampler gives {size} row numbers and {size} weights, not "
+                f"{rows.shape} of {rows.dtype} and {weights.shape}"
+            )
+        if rows.min() < 0 or rows.max() >= self._filled or not self.ring.spans[rows].all():
+            raise SettingError("replay: the sampler gave a row that is not ready")
+        return rows.astype(np.int64), weights
 
     def _record_one(self, env: int, action: int, events: int) -> None:
         self._tick.events[:] = 0

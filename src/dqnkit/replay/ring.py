@@ -41,8 +41,11 @@ class Ring:
         self.frames = np.zeros((size, frame_bytes), np.uint8)
         self.masks = np.zeros((size, actions), bool)
         self.rows = np.zeros(size, ROW)
-        self.spans = self.rows["span"]
         self.cursors = np.zeros((lanes, 3), np.int64)
+
+    @property
+    def spans(self) -> Array:
+        return self.rows["span"]
 
     def add(self, actions: Array, tick: Tick) -> None:
         _add(
@@ -56,7 +59,7 @@ class Ring:
 
     def gather(self, chosen: Array, gamma: float) -> tuple[Array, ...]:
         """For settled rows: stack, action, return, discount, next stack, mask and next mask."""
-        chosen = np.ascontiguousarray(chosen, np.int64)  # a user's sampler may have made it
+        chosen = np.ascontiguousarray(chosen, np.int64)
         size, empty = len(chosen), np.empty
         stack, mask = (size, self.depth * self.frames.shape[1]), (size, self.masks.shape[1])
         parts = (

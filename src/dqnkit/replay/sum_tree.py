@@ -16,7 +16,11 @@ class SumTree:
             widths.insert(0, -(-widths[0] // FAN**2) * FAN)
         self.starts = np.cumsum([0, *widths[:-1]])  # of each level, from the top
         self.nodes = np.zeros(sum(widths))
-        self.leaves = self.nodes[self.starts[-1] :][:size]
+        self.size = size
+
+    @property
+    def leaves(self) -> Array:
+        return self.nodes[self.starts[-1] :][: self.size]
 
     @property
     def total(self) -> float:

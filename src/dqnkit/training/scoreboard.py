@@ -38,7 +38,11 @@ class Scoreboard:
         return {name: value for name, value in vars(self).items() if name != "_ended"}
 
     def set_state(self, state: dict[str, Any]) -> None:
-        vars(self).update({name: state[name] for name in self.get_state()})
+        for name, value in self.get_state().items():
+            if isinstance(value, np.ndarray):
+                value[...] = state[name]
+            else:
+                setattr(self, name, type(value)(state[name]))
 
 
 @direct
