@@ -18,7 +18,7 @@ TASKS = {
     "Acrobot-v1": (25_000, (-100, 0)),
 }
 BASE = {
-    "hidden": [64, 64], "double": True, "dueling": True, "n_step": "auto", "normalize": True,
+    "hidden": [64, 64], "double": True, "dueling": True, "n_step": 3, "normalize": True,
     "layer_norm": True, "rule": dq.Scalar("squared"), "lr": dq.Linear(1e-3, 1e-4, 100_000),
     "train_every": 4, "target_every": 400, "epsilon": dq.Linear(1, 0.03, 20_000),
 }  # fmt: skip

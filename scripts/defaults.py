@@ -65,7 +65,6 @@ TASKS = {
     "FrozenLake*1000": Task(scaled("FrozenLake-v1", 1000), episodes=1000),
     "FrozenLake8x8/1000": Task(scaled("FrozenLake8x8-v1", 0.001), 200_000, 1000),
     "Breakout": Task(minatar("breakout")),
-    "SpaceInvaders": Task(minatar("space_invaders")),
     "MiniGrid-Empty": Task(minigrid("Empty-Random-6x6"), 50_000),
 }
 
