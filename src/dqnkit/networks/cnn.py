@@ -90,7 +90,9 @@ class PixelConv(nn.Conv2d):
         )
         weight = _blocks_to_channels(self.weight * self.scale, block)
         pixels = _blocks_to_channels(input, block).to(dtype, copy=True)
-        pixels -= self.shift.to(dtype).view(-1, 1).expand(-1, block**2).reshape(-1, 1, 1)
+        shift = self.shift.to(dtype).view(-1, 1).expand(-1, block**2).flatten()
+        # Spread over a row first: broadcasting a few channels alone does not vectorise.
+        pixels -= shift.expand(pixels.shape[3], -1).contiguous().T.unsqueeze(1)
         return F.conv2d(pixels, weight, self.bias, 1, self.padding)
 
 
