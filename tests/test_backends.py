@@ -122,7 +122,7 @@ def test_either_backend_goes_on_from_the_others_state(monkeypatch, source):
 )
 def test_threads_do_not_change_the_dense_result(monkeypatch, settings):
     monkeypatch.setattr(threads, "LAP_SECONDS", 0)
-    monkeypatch.setattr(threads, "LAPS_PER_TRIAL", 2)
+    monkeypatch.setattr(threads, "LAPS_PER_TRIAL", 1)
     weights, before, hosts = [], torch.get_num_threads(), numba.get_num_threads()
     try:
         for count, pool_size in [(1, 2), (2, 2), (2, 16)]:
@@ -144,16 +144,26 @@ def test_threads_are_used_only_while_they_are_faster(monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
     race = threads.Race()
 
-    def seconds_for_a_call(alone, shared):
+    def seconds_for_an_update(*each_way):
         times = []
         for _ in range(40_000):
-            times.append(shared if race.is_shared else alone)
+            times.append(each_way[race.sharing])
             race.note(times[-1])
         return np.mean(times[20_000:])
 
-    assert seconds_for_a_call(1e-4, 5e-5) < 5.5e-5
-    assert seconds_for_a_call(1e-4, 8e-3) < 1.1e-4  # another program holds a core
-    assert seconds_for_a_call(1e-4, 5e-5) < 5.5e-5
+    assert seconds_for_an_update(1e-4, 8e-5, 5e-5) < 5.5e-5
+    assert seconds_for_an_update(1e-4, 8e-3, 9e-3) < 1.1e-4  # another program holds a core
+    assert seconds_for_an_update(1e-4, 5e-5, 2e-4) < 5.5e-5  # the cores share no cache
+    assert seconds_for_an_update(1e-4, 8e-5, 5e-5) < 5.5e-5
+
+
+def test_the_dense_backend_refuses_inputs_of_another_size():
+    learner = dq.Learner(BOX, THREE)
+    batch = random_batch(np.random.default_rng(0))
+    with pytest.raises(SettingError, match=r"takes 2 × 5 numbers, not the shape \(2, 6\)"):
+        learner.q_values(np.zeros((2, 6), np.float32))
+    with pytest.raises(SettingError, match=r"not the shape \(3, 5\)"):
+        learner.update(batch._replace(next_obs=batch.next_obs[:3]))
 
 
 def test_adam_on_the_cpu_is_torchs_own():

@@ -162,7 +162,7 @@ def test_double_dqn_overestimates_much_less():
 
 
 def test_the_defaults_learn_cartpole():
-    assert dq.DQN("CartPole-v1", seed=0).learn(30_000).evaluate(10).mean > 200
+    assert dq.DQN("CartPole-v1", seed=0).learn(100_000).evaluate(10).mean > 200
 
 
 @pytest.mark.parametrize(

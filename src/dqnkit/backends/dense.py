@@ -12,6 +12,7 @@ from dqnkit.backends.backend import Backend
 from dqnkit.backends.dense_kernels import CHOOSER, LAYER, ONLINE, TARGET
 from dqnkit.backends.optimizers import Adam, RMSProp
 from dqnkit.backends.threads import Plan
+from dqnkit.errors import SettingError
 from dqnkit.kernels import Array
 from dqnkit.networks.mlp import MLP
 
@@ -35,7 +36,10 @@ class DenseBackend(Backend):
         size = self.sigmas * (1 + design.noisy)  # the sigmas mirror the layout of the means
         self.parameters, self.moments = _aligned(2, size), _aligned(2, size)
         self.gradient = _aligned(1, size)[0]
-        self.fixed = np.zeros(2 * len(network.rescale.shift) + 1, np.float32)
+        self.largest = int((self.layers["inputs"] * self.layers["outputs"]).max())
+        self._spare = _aligned(1, self.largest)[0]  # room for one transposed matrix
+        self.width = len(network.rescale.shift)
+        self.fixed = np.zeros(2 * self.width + 1, np.float32)
         self._bind(self.target, self.parameters[TARGET])
         self._bind(self.online, self.parameters[ONLINE])
 
@@ -52,14 +56,15 @@ class DenseBackend(Backend):
         if rows > self.batch:
             work = np.empty(rows * self.columns, np.float32)
         outputs = np.empty((rows, *self.shape), np.float32)
-        kernels.predict(weights, self.layers, self.fixed, _flat(inputs), work, outputs)
+        kernels.predict(weights, self.layers, self.fixed, self._rows(inputs, rows), work, outputs)
         return outputs
 
     def forward(self, obs: Any, next_obs: Any, double: bool) -> tuple[Array, Array, Array]:
         if len(obs) != self.batch:
             self._prepare(len(obs))
         self.plan.forward(
-            self.weights, self.target_weights, self.layers, self.fixed, _flat(obs), _flat(next_obs),
+            self.weights, self.target_weights, self.layers, self.fixed,
+            self._rows(obs, self.batch), self._rows(next_obs, self.batch),
             self.work, self.outputs, 2 + double, self.plan.block,
         )  # fmt: skip
         return self._results[double]
@@ -67,7 +72,7 @@ class DenseBackend(Backend):
     def backward(self, gradient: Array) -> None:
         self.plan.backward(
             self.weights, self.layers, self.fixed, self._online_work, self.deltas,
-            gradient, self.gradient,
+            gradient, self.gradient, self._spare,
         )  # fmt: skip
         if self.design.noisy:
             np.multiply(
@@ -81,7 +86,7 @@ class DenseBackend(Backend):
             rate, correction = lr / (1 - beta1**steps), (1 - beta2**steps) ** -0.5
         else:
             beta1, beta2, rate, correction = 0.0, optimizer.alpha, lr, 1.0
-        applied = kernels.optimize(
+        applied = self.plan.optimize(
             self.means, self.gradient, self.moments, max_grad_norm or math.inf,
             rate, beta1, beta2, correction, optimizer.eps,
         )  # fmt: skip
@@ -96,9 +101,19 @@ class DenseBackend(Backend):
         if self.design.noisy:
             self._perturb(TARGET)
 
+    def _rows(self, inputs: Array, count: int) -> Array:
+        """As a matrix of the right size, which the kernels do not check."""
+        if inputs.shape == (count, self.width):
+            return inputs
+        if len(inputs) != count or inputs.size != count * self.width:
+            raise SettingError(
+                f"network takes {count} × {self.width} numbers, not the shape {inputs.shape}"
+            )
+        return inputs.reshape(count, self.width)
+
     def _prepare(self, batch: int) -> None:
         self.batch = batch
-        self.plan = Plan(batch, int((self.layers["inputs"] * self.layers["outputs"]).max()))
+        self.plan = Plan(batch, self.largest)
         size = batch * self.columns
         self.work, self.deltas = _aligned(3, size), _aligned(1, size)[0]
         self._online_work = self.work[ONLINE]
@@ -180,10 +195,6 @@ def _lay_out(network: MLP) -> tuple[Array, dict[str, int], int]:
         if name.endswith("_sigma"):
             offsets[name] = end + offsets[name.removesuffix("_sigma")]
     return np.array([tuple(row) for row in table], LAYER), offsets, end
-
-
-def _flat(inputs: Array) -> Array:
-    return inputs if inputs.ndim == 2 else inputs.reshape(len(inputs), -1)
 
 
 def _whole_lines(count: int) -> int:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numba import prange
 
+from dqnkit.backends.matmul import multiply, transpose
 from dqnkit.backends.optimizers import TINY_MOMENT
 from dqnkit.kernels import Array, kernel, lean_kernel
 
@@ -23,7 +24,7 @@ LAYER = np.dtype(
     ]
 )
 ONLINE, TARGET, CHOOSER = range(3)  # the passes of an update
-LARGE_PRODUCT = 2**19  # multiplications; from here threads pay, and OpenBLAS starts its own
+LARGE_PRODUCT = 2**19  # multiplications; from here threads can pay
 SPARSE_FROM = 32  # inputs for each one that is not zero
 NORM_EPS = 1e-5
 ZERO = np.float32(0)
@@ -84,7 +85,7 @@ def _run(
         if _is_sparse(layer, source):
             _sparse_dot(source, matrix, hidden, False)
         else:
-            np.dot(source, matrix, hidden)
+            multiply(source, matrix, hidden)
         if layer.norm:
             kept = _matrix(work, (layer.column + width) * batch, batch, width + 1)[start:stop]
             _normalize(hidden, bias, weights[layer.norm :], kept)
@@ -162,7 +163,7 @@ def forward(
 @lean_kernel
 def backward(
     weights: Array, layers: Array, fixed: Array, work: Array, deltas: Array, output_gradient: Array,
-    gradient: Array,
+    gradient: Array, spare: Array,
 ) -> None:  # fmt: skip
     batch = len(output_gradient)
     last = layers[-1]
@@ -173,13 +174,13 @@ def backward(
         if index > 0 and batch * layers[index].inputs * layers[index].outputs >= LARGE_PRODUCT:
             for job in prange(2):
                 if job == 0:  # on the thread whose cache holds the weights
-                    _to_inputs(layers, index, batch, weights, work, deltas, gradient)
+                    _to_inputs(layers, index, batch, weights, work, deltas, gradient, spare)
                 else:
                     _to_parameters(layers[index], batch, work, deltas, gradient)
         else:
             _to_parameters(layers[index], batch, work, deltas, gradient)
             if index > 0:
-                _to_inputs(layers, index, batch, weights, work, deltas, gradient)
+                _to_inputs(layers, index, batch, weights, work, deltas, gradient, spare)
 
 
 @kernel
@@ -210,7 +211,7 @@ def _to_parameters(layer: Any, batch: int, work: Array, deltas: Array, gradient:
     if _is_sparse(layer, source):
         _sparse_dot(source, delta, matrix, True)
     else:
-        np.dot(source.T, delta, matrix)
+        multiply(source.T, delta, matrix)
     bias = gradient[layer.weight + layer.inputs * layer.outputs :][: layer.outputs]
     bias[:] = 0
     for row in range(batch):
@@ -221,14 +222,15 @@ def _to_parameters(layer: Any, batch: int, work: Array, deltas: Array, gradient:
 @kernel
 def _to_inputs(
     layers: Array, index: int, batch: int,
-    weights: Array, work: Array, deltas: Array, gradient: Array,
+    weights: Array, work: Array, deltas: Array, gradient: Array, spare: Array,
 ) -> None:  # fmt: skip
     """Back through a layer, and through the ReLU and layer norm of the one below."""
     layer, below = layers[index], layers[index - 1]
     width = layer.inputs
     delta = _matrix(deltas, below.column * batch, batch, width)
-    matrix = _matrix(weights, layer.weight, width, layer.outputs)
-    np.dot(_matrix(deltas, layer.column * batch, batch, layer.outputs), matrix.T, delta)
+    transposed = _matrix(spare, 0, layer.outputs, width)
+    transpose(_matrix(weights, layer.weight, width, layer.outputs), transposed)
+    multiply(_matrix(deltas, layer.column * batch, batch, layer.outputs), transposed, delta)
     hidden = _matrix(work, below.column * batch, batch, width)
     for row in range(batch):
         for i in range(width):
