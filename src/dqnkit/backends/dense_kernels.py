@@ -73,9 +73,10 @@ def _run(
     """Rows `start` to `stop` through the network. `fixed` is input shift, gain, output scale."""
     batch, width = inputs.shape
     hidden = _matrix(work, 0, batch, width)[start:stop]
-    for row in range(stop - start):
+    given, gain = inputs[start:stop], fixed[width:]  # an index with an offset would not vectorise
+    for row in range(len(given)):
         for i in range(width):
-            hidden[row, i] = (inputs[start + row, i] - fixed[i]) * fixed[width + i]
+            hidden[row, i] = (given[row, i] - fixed[i]) * gain[i]
     for index in range(len(layers)):
         layer = layers[index]
         width = layer.outputs
@@ -102,19 +103,23 @@ def _run(
 def _normalize(hidden: Array, bias: Array, norm: Array, kept: Array) -> None:
     """Bias, layer norm and ReLU. `kept` gets the standardised values and 1 / deviation."""
     width = hidden.shape[1]
-    for row in range(len(hidden)):
-        mean = variance = ZERO
+    shift, share = norm[width:], np.float32(1 / width)
+    for row in range(len(hidden)):  # short loops over the rows let their sums overlap
+        total = ZERO
         for i in range(width):
             hidden[row, i] += bias[i]
-            mean += hidden[row, i]
-        mean /= np.float32(width)
+            total += hidden[row, i]
+        kept[row, 0] = total * share  # the mean waits here
+    for row in range(len(hidden)):
+        mean, squares = kept[row, 0], ZERO
         for i in range(width):
-            variance += (hidden[row, i] - mean) * (hidden[row, i] - mean)
-        kept[row, width] = gain = np.float32(1 / np.sqrt(variance / width + NORM_EPS))
+            squares += (hidden[row, i] - mean) * (hidden[row, i] - mean)
+        kept[row, width] = np.float32(1) / np.sqrt(squares * share + np.float32(NORM_EPS))
+    for row in range(len(hidden)):
+        mean, gain = kept[row, 0], kept[row, width]
         for i in range(width):
-            kept[row, i] = (hidden[row, i] - mean) * gain
-        for i in range(width):
-            value = kept[row, i] * norm[i] + norm[width + i]
+            kept[row, i] = standard = (hidden[row, i] - mean) * gain
+            value = standard * norm[i] + shift[i]
             hidden[row, i] = ZERO if value < 0 else value
 
 
