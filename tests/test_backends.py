@@ -268,8 +268,11 @@ def test_the_first_convolution_equals_the_plain_one(size, stride, padding, dtype
     images = torch.randint(256, (2, 3, 23, 30), generator=torch.Generator().manual_seed(0))
     layer.shift.copy_(shift := torch.tensor([0, 90, 7]))
     centred = images - shift[:, None, None]
-    plain = F.conv2d(centred / 255, layer.weight, layer.bias, stride, padding)
+    weight = F.pixel_shuffle(layer.weight, stride)
+    plain = F.conv2d(centred / 255, weight, layer.bias, stride, padding)
     torch.testing.assert_close(layer(images.to(dtype)), plain)
+    with torch.autocast("cpu", torch.bfloat16):
+        assert torch.equal(layer(images.to(dtype)), layer(images.float()))
 
 
 def test_bfloat16_follows_float32():

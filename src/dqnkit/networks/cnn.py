@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -69,65 +70,65 @@ class PixelConv(nn.Conv2d):
     """The first convolution, of (pixels − `shift`) × `scale`. The scale goes to the weights.
 
     With few channels a strided convolution is slow, so each stride × stride block of pixels is
-    moved into channels first. That gives the same result.
+    moved into channels first, as `pixel_unshuffle` does. The weights are kept in that form too.
     """
 
     shift: Tensor
     scale: Tensor
 
     def __init__(self, scale: float, channels: int, *plan: int) -> None:
-        filters, size, stride, padding = plan
-        super().__init__(channels, filters, size, stride, padding)
+        filters, size, self.block, padding = plan
+        super().__init__(channels * self.block**2, filters, size // self.block, 1, padding)
         self.register_buffer("shift", torch.zeros(channels))
         self.register_buffer("scale", torch.tensor(scale, dtype=torch.float32))
 
     def forward(self, input: Tensor) -> Tensor:
-        device, block = input.device.type, self.stride[0]
-        dtype = (
-            torch.get_autocast_dtype(device)
-            if torch.is_autocast_enabled(device)
-            else self.weight.dtype
-        )
-        weight = _blocks_to_channels(self.weight * self.scale, block)
-        pixels = _blocks_to_channels(input, block).to(dtype, copy=True)
-        shift = self.shift.to(dtype).view(-1, 1).expand(-1, block**2).flatten()
-        # Spread over a row first: broadcasting a few channels alone does not vectorise.
-        pixels -= shift.expand(pixels.shape[3], -1).contiguous().T.unsqueeze(1)
-        return F.conv2d(pixels, weight, self.bias, 1, self.padding)
+        pixels = self._blocks(input).permute(0, 3, 1, 2)
+        return F.conv2d(pixels, self.weight * self.scale, self.bias, 1, self.padding)
 
-
-def _blocks_to_channels(images: Tensor, block: int) -> Tensor:
-    """Like `pixel_unshuffle`, but drops the remainder, and lays the result out channels last."""
-    batch, channels, height, width = images.shape
-    rows, columns = height // block, width // block
-    if images.dtype == torch.uint8 and images.is_cpu and not torch.compiler.is_exporting():
-        cropped = images.contiguous().numpy()[..., : columns * block]
-        words = _gather_blocks(cropped.view(f"u{block}"), block)  # a block's row is one word
-        return torch.from_numpy(words.view(np.uint8)).permute(0, 3, 1, 2)
-    blocks = images[:, :, : rows * block, : columns * block]
-    blocks = blocks.reshape(batch, channels, rows, block, columns, block).permute(0, 2, 4, 1, 3, 5)
-    return blocks.reshape(batch, rows, columns, -1).permute(0, 3, 1, 2)
+    def _blocks(self, images: Tensor) -> Tensor:
+        """Shifted, as (batch, rows, columns, channels). Pixels that fill no block are dropped."""
+        block, (batch, channels, height, width) = self.block, images.shape
+        rows, columns = height // block, width // block
+        if images.dtype == torch.uint8 and images.is_cpu and not torch.compiler.is_exporting():
+            is_short = torch.is_autocast_enabled("cpu")
+            bits = np.empty((batch, rows, columns, self.in_channels), "i2" if is_short else "i4")
+            cropped = images.contiguous().numpy()[..., : columns * block]
+            _fill_blocks(cropped.view(f"u{block}"), self.shift.numpy(), bits)
+            return torch.from_numpy(bits).view(torch.bfloat16 if is_short else torch.float32)
+        shifted = images[:, :, : rows * block, : columns * block] - self.shift.view(-1, 1, 1)
+        blocks = shifted.to(self.weight.dtype).reshape(batch, channels, rows, block, columns, block)
+        return blocks.permute(0, 2, 4, 1, 3, 5).reshape(batch, rows, columns, -1)
 
 
 @kernel
-def _gather_blocks(words: Array, block: int) -> Array:
-    """The same for raw pixels on the CPU, where torch's strided copy takes ten times as long."""
-    batch, channels, height, columns = words.shape
-    moved = np.empty((batch, height // block, columns, channels * block), words.dtype)
-    for image, row, channel in np.ndindex(batch, height // block, channels):
-        for line in range(block):
-            source = words[image, channel, row * block + line]
+def _fill_blocks(words: Array, shift: Array, bits: Array) -> None:
+    """The same for raw pixels on the CPU, where torch takes several times as long.
+
+    A word is one row of a block. `bits` gets floats, or their upper halves: those are bfloat16,
+    which holds any difference of two bytes exactly.
+    """
+    batch, rows, columns, depth = bits.shape
+    block, dropped = words.itemsize, 32 - 8 * bits.itemsize
+    moved = np.empty((columns, depth // block), words.dtype)
+    pixels, shifts = moved.view(np.uint8), np.repeat(shift, block**2)
+    for image, row in np.ndindex(batch, rows):
+        for line in range(depth // block):
+            source = words[image, line // block, row * block + line % block]
             for column in range(columns):
-                moved[image, row, column, channel * block + line] = source[column]
-    return moved
+                moved[column, line] = source[column]
+        into = bits[image, row]
+        for column in range(columns):
+            for i in range(depth):
+                value: Any = np.float32(pixels[column, i] - shifts[i])
+                into[column, i] = value.view(np.int32) >> dropped
 
 
 def _torso(channels: int, scale: float, plan: list[tuple[int, int, int, int]]) -> nn.Sequential:
     layers = nn.Sequential(PixelConv(scale, channels, *plan[0]), nn.ReLU(inplace=True))
     for (before, *_), (filters, size, stride, padding) in itertools.pairwise(plan):
-        convolution = nn.Conv2d(before, filters, size, stride, padding)
-        convolution.weight.data = convolution.weight.data.contiguous(
-            memory_format=torch.channels_last
-        )
-        layers.extend([convolution, nn.ReLU(inplace=True)])
+        layers.extend([nn.Conv2d(before, filters, size, stride, padding), nn.ReLU(inplace=True)])
+    for weight in layers.parameters():
+        if weight.ndim == 4:
+            weight.data = weight.data.contiguous(memory_format=torch.channels_last)
     return layers
