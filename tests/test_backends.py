@@ -262,17 +262,32 @@ def test_any_optimizer_lowers_the_loss(optimizer):
 
 
 @pytest.mark.parametrize(("size", "stride", "padding"), [(8, 4, 0), (4, 2, 0), (3, 1, 1)])
-@pytest.mark.parametrize("dtype", [torch.uint8, torch.int16, torch.float32])
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.bool, torch.int16, torch.float32])
 def test_the_first_convolution_equals_the_plain_one(size, stride, padding, dtype):
     layer = PixelConv(1 / 255, 3, 5, size, stride, padding)
     images = torch.randint(256, (2, 3, 23, 30), generator=torch.Generator().manual_seed(0))
+    images = images.to(dtype)
     layer.shift.copy_(shift := torch.tensor([0, 90, 7]))
-    centred = images - shift[:, None, None]
+    centred = images.float() - shift[:, None, None]
     weight = F.pixel_shuffle(layer.weight, stride)
     plain = F.conv2d(centred / 255, weight, layer.bias, stride, padding)
-    torch.testing.assert_close(layer(images.to(dtype)), plain)
+    torch.testing.assert_close(layer(images), plain)
     with torch.autocast("cpu", torch.bfloat16):
-        assert torch.equal(layer(images.to(dtype)), layer(images.float()))
+        assert torch.equal(layer(images), layer(images.float()))
+    torch.testing.assert_close(layer.double()(images).float(), plain)
+
+
+@pytest.mark.parametrize("channels", [1, 5])
+def test_a_cnn_refuses_images_with_other_channels(channels):
+    learner = dq.Learner(spaces.Box(0, 255, (40, 40, 4), np.uint8), THREE)
+    with pytest.raises(SettingError, match=rf"takes 4 channel\(s\), not {channels}"):
+        learner.q_values(np.zeros((1, channels, 40, 40), np.uint8))
+
+
+@pytest.mark.parametrize("dtype", [bool, np.int8, np.uint16, np.int64, np.float16, np.float64])
+def test_images_of_any_dtype_train(dtype):
+    agent = dq.DQN(Sampled(spaces.Box(0, 1, (10, 10, 4), dtype)), warmup=110, batch_size=4, seed=0)
+    assert np.isfinite(agent.learn(120).method.learner.loss)
 
 
 def test_bfloat16_follows_float32():

@@ -17,8 +17,9 @@ from numba.extending import intrinsic
 
 from dqnkit.kernels import Array, lean_kernel
 
-_FEATURES = cast(Any, numba.config).CPU_FEATURES or codegen.get_host_cpu_features()
-# A tile of TALL × WIDE floats fills half of the registers, and NARROW floats fill one.
+_ASKED = cast(Any, numba.config).CPU_FEATURES
+_FEATURES = codegen.get_host_cpu_features() if _ASKED is None else _ASKED
+# With AVX-512 and AVX2, TALL × WIDE floats fill half of the registers, and NARROW floats fill one.
 TALL, WIDE, NARROW = (8, 32, 16) if "+avx512f" in _FEATURES else (4, 16, 8)
 GROUP, LONG = 8, 64  # enough sums at once to hide their latency: rows, or a lone row's columns
 _INT, _FLOAT = ir.IntType(32), ir.FloatType()

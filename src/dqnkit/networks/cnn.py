@@ -90,14 +90,18 @@ class PixelConv(nn.Conv2d):
         """Shifted, as (batch, rows, columns, channels). Pixels that fill no block are dropped."""
         block, (batch, channels, height, width) = self.block, images.shape
         rows, columns = height // block, width // block
-        if images.dtype == torch.uint8 and images.is_cpu and not torch.compiler.is_exporting():
+        if channels != len(self.shift):
+            raise SettingError(f"network takes {len(self.shift)} channel(s), not {channels}")
+        is_usual = (images.dtype, self.weight.dtype) == (torch.uint8, torch.float32)
+        if is_usual and images.is_cpu and not torch.compiler.is_compiling():
             is_short = torch.is_autocast_enabled("cpu")
             bits = np.empty((batch, rows, columns, self.in_channels), "i2" if is_short else "i4")
             cropped = images.contiguous().numpy()[..., : columns * block]
             _fill_blocks(cropped.view(f"u{block}"), self.shift.numpy(), bits)
             return torch.from_numpy(bits).view(torch.bfloat16 if is_short else torch.float32)
-        shifted = images[:, :, : rows * block, : columns * block] - self.shift.view(-1, 1, 1)
-        blocks = shifted.to(self.weight.dtype).reshape(batch, channels, rows, block, columns, block)
+        pixels = images[:, :, : rows * block, : columns * block].to(self.weight.dtype)
+        shifted = pixels - self.shift.view(-1, 1, 1)
+        blocks = shifted.reshape(batch, channels, rows, block, columns, block)
         return blocks.permute(0, 2, 4, 1, 3, 5).reshape(batch, rows, columns, -1)
 
 
@@ -106,7 +110,7 @@ def _fill_blocks(words: Array, shift: Array, bits: Array) -> None:
     """The same for raw pixels on the CPU, where torch takes several times as long.
 
     A word is one row of a block. `bits` gets floats, or their upper halves: those are bfloat16,
-    which holds any difference of two bytes exactly.
+    and exact, since `shift` is a byte's value too.
     """
     batch, rows, columns, depth = bits.shape
     block, dropped = words.itemsize, 32 - 8 * bits.itemsize
