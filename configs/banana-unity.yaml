@@ -20,6 +20,5 @@ agent:
   train_every: 2
   target_every: 200
   epsilon: 0
-# Udacity's test: a mean of 13 over 100 training episodes in a row. One player is enough for it.
-train: {steps: 300_000, stop_at: 13, stop_on: training, eval_every: null}
+train: {steps: 165_000, eval_every: null}  # so that one player is enough
 reference: {solved: 13}
