@@ -42,5 +42,5 @@ def test_links_lead_somewhere():
 
 
 def test_the_config_reference_is_current():
-    script = runpy.run_path(ROOT / "scripts" / "make_config_reference.py")
+    script = runpy.run_path(ROOT / "scripts/docs/make_config_reference.py")
     assert script["page"]() == (DOCS / "config.md").read_text("utf-8")

@@ -13,20 +13,20 @@ if TYPE_CHECKING:
     from dqnkit import report as report
     from dqnkit import testing as testing
     from dqnkit.agents.dqn import DQN as DQN
-    from dqnkit.agents.exploration import Persistent as Persistent
-    from dqnkit.agents.learner import Learner as Learner
     from dqnkit.agents.loading import load as load
     from dqnkit.agents.loading import load_policy as load_policy
     from dqnkit.agents.policy import Policy as Policy
     from dqnkit.agents.q_learning import QLearning as QLearning
-    from dqnkit.agents.schedules import Exponential as Exponential
-    from dqnkit.agents.schedules import Linear as Linear
-    from dqnkit.agents.schedules import Plateau as Plateau
     from dqnkit.backends.optimizers import Adam as Adam
     from dqnkit.backends.optimizers import RMSProp as RMSProp
     from dqnkit.errors import DqnkitError as DqnkitError
     from dqnkit.experiments.run import run as run
     from dqnkit.experiments.sweep import sweep as sweep
+    from dqnkit.learning.exploration import Persistent as Persistent
+    from dqnkit.learning.learner import Learner as Learner
+    from dqnkit.learning.schedules import Exponential as Exponential
+    from dqnkit.learning.schedules import Linear as Linear
+    from dqnkit.learning.schedules import Plateau as Plateau
     from dqnkit.networks.layers import NoisyLinear as NoisyLinear
     from dqnkit.replay.batch import Batch as Batch
     from dqnkit.replay.replay import Replay as Replay
@@ -44,12 +44,12 @@ _retro_ids.register()
 _PACKAGES = ("report", "testing")
 _NAMES = {
     "agents.dqn": ["DQN"],
-    "agents.exploration": ["Persistent"],
-    "agents.learner": ["Learner"],
+    "learning.exploration": ["Persistent"],
+    "learning.learner": ["Learner"],
     "agents.loading": ["load", "load_policy"],
     "agents.policy": ["Policy"],
     "agents.q_learning": ["QLearning"],
-    "agents.schedules": ["Exponential", "Linear", "Plateau"],
+    "learning.schedules": ["Exponential", "Linear", "Plateau"],
     "backends.optimizers": ["Adam", "RMSProp"],
     "errors": ["DqnkitError"],
     "experiments.run": ["run"],

@@ -1,1 +1,1 @@
-"""The agents that users construct, and the parts that decide what they do."""
+"""The agents that users construct, and the policies that they leave."""

@@ -7,15 +7,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-from dqnkit.agents.evaluator import Evaluator
 from dqnkit.agents.policy import Policy
-from dqnkit.envs.spaces import space_to_data
 from dqnkit.envs.task import Task
 from dqnkit.errors import FileError
 from dqnkit.kernels import Array
-from dqnkit.parts import Whole, check, convert, describe
-from dqnkit.training import files, run_folder
+from dqnkit.settings.validation import Whole, check, convert, describe
+from dqnkit.spaces.actions import space_to_data
+from dqnkit.storage import files, run_folder
 from dqnkit.training.evaluation import Evaluation
+from dqnkit.training.evaluator import Evaluator
 from dqnkit.training.loop import Loop, Progress
 
 log = logging.getLogger("dqnkit")
@@ -129,7 +129,7 @@ class Agent:
     def export(self, path: PathLike) -> None:
         """Write the policy alone: for `dq.load_policy`, or as ONNX if `path` ends in `.onnx`."""
         if Path(path).suffix.lower() == ".onnx":
-            from dqnkit.agents.onnx_export import export_onnx
+            from dqnkit.export.onnx_file import export_onnx
 
             export_onnx(self.policy, Path(path))
         else:

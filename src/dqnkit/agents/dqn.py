@@ -6,17 +6,17 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from dqnkit.agents.agent import Agent
-from dqnkit.agents.deep import DeepMethod, DeepValues
-from dqnkit.agents.exploration import Persistent
-from dqnkit.agents.schedules import Linear, Schedule
 from dqnkit.backends.optimizers import Adam, Optimizer
 from dqnkit.errors import SettingError
-from dqnkit.parts import Count, Fraction, Positive, Whole
+from dqnkit.learning.deep import DeepMethod, DeepValues
+from dqnkit.learning.exploration import Persistent
+from dqnkit.learning.schedules import Linear, Schedule
 from dqnkit.replay.ring import MAX_SPAN
 from dqnkit.replay.samplers import Sampler, Uniform
 from dqnkit.rules import categorical, loss, quantile  # noqa: F401  # the kinds of rule
 from dqnkit.rules.rule import Rule
 from dqnkit.rules.scalar import Scalar
+from dqnkit.settings.validation import Count, Fraction, Positive, Whole
 
 Function = Callable[..., Any]
 Lanes = Annotated[int, Field(ge=1, le=65_536)]

@@ -8,12 +8,19 @@ from typing import Any
 from dqnkit.agents import dqn, q_learning  # noqa: F401  # the kinds of agent
 from dqnkit.agents.agent import Agent, PathLike
 from dqnkit.agents.policy import Policy
-from dqnkit.envs.encoding import Encoder
-from dqnkit.envs.spaces import Actions, space_from_data, space_to_data
 from dqnkit.errors import FileError, SettingError
-from dqnkit.parts import USER_CODE, check, describe, has_user_code, parameters, reject_unknown
-from dqnkit.training.files import SavedFile
-from dqnkit.training.run_folder import BEST, CHECKPOINT
+from dqnkit.settings.validation import (
+    USER_CODE,
+    check,
+    describe,
+    has_user_code,
+    parameters,
+    reject_unknown,
+)
+from dqnkit.spaces.actions import Actions, space_from_data, space_to_data
+from dqnkit.spaces.encoding import Encoder
+from dqnkit.storage.files import SavedFile
+from dqnkit.storage.run_folder import BEST, CHECKPOINT
 
 # What may differ when training goes on. The rest shaped the weights, the replay or the scores.
 CHANGEABLE = {

@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from dqnkit.envs.encoding import Encoder, FrameWriter
 from dqnkit.envs.source import EnvSource
-from dqnkit.envs.spaces import Actions
-from dqnkit.envs.stacking import History
-from dqnkit.envs.tick import STARTED, STEPPED
 from dqnkit.errors import EnvError
 from dqnkit.kernels import Array
 from dqnkit.rules.rule import best_actions
+from dqnkit.spaces.actions import Actions
+from dqnkit.spaces.encoding import Encoder, FrameWriter
+from dqnkit.spaces.stacking import History
+from dqnkit.spaces.step_batch import STARTED, STEPPED
 
 
 class Policy:

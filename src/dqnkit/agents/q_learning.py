@@ -4,11 +4,11 @@ from typing import Any
 
 from dqnkit.agents.agent import Agent
 from dqnkit.agents.dqn import Function, Lanes
-from dqnkit.agents.exploration import Persistent
-from dqnkit.agents.schedules import Linear, Schedule
-from dqnkit.agents.table import TableMethod, TableValues
 from dqnkit.kernels import Array
-from dqnkit.parts import Count, Fraction, Positive, Whole
+from dqnkit.learning.exploration import Persistent
+from dqnkit.learning.schedules import Linear, Schedule
+from dqnkit.learning.table import TableMethod, TableValues
+from dqnkit.settings.validation import Count, Fraction, Positive, Whole
 
 
 class QLearning(Agent):

@@ -14,12 +14,12 @@ from dqnkit.backends import cuda
 from dqnkit.backends.backend import Backend, noisy_layers, to_arrays, to_tensors
 from dqnkit.backends.optimizers import TINY_MOMENT
 from dqnkit.backends.torch_optimizers import gradient_norm, optimizer_factory
-from dqnkit.envs.encoding import Encoder, Inputs
 from dqnkit.errors import SettingError
 from dqnkit.kernels import Array
 from dqnkit.networks.cnn import CNN
 from dqnkit.networks.mlp import MLP
 from dqnkit.replay.batch import Batch
+from dqnkit.spaces.encoding import Encoder, Inputs
 
 FLUSH_EVERY = 128  # updates; too few for a moment to decay from TINY_MOMENT to a denormal
 _NOTHING = nullcontext()

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dqnkit.envs.encoding import Inputs
 from dqnkit.errors import FileError
 from dqnkit.kernels import Array
 from dqnkit.networks.layers import NoisyLinear
+from dqnkit.spaces.encoding import Inputs
 
 
 class Backend:

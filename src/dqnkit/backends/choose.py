@@ -9,10 +9,10 @@ from dqnkit.backends.autograd import AutogradBackend
 from dqnkit.backends.backend import Backend
 from dqnkit.backends.dense import DenseBackend
 from dqnkit.backends.optimizers import Adam, RMSProp
-from dqnkit.envs.encoding import Encoder
 from dqnkit.errors import SettingError
 from dqnkit.networks.cnn import CNN
 from dqnkit.networks.mlp import MLP
+from dqnkit.spaces.encoding import Encoder
 
 SMALL_NETWORK = 500_000  # parameters; below this, calls cost more than arithmetic
 

@@ -5,13 +5,13 @@ from typing import Annotated
 
 from pydantic import Field
 
-from dqnkit.parts import Part, Positive
+from dqnkit.settings.validation import Component, Positive
 
 Decay = Annotated[float, Field(ge=0, lt=1)]
 TINY_MOMENT = 1e-30  # smaller moments are zeroed before they turn denormal, and slow
 
 
-class Optimizer(Part):
+class Optimizer(Component):
     """An optimiser's settings, apart from its rate."""
 
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from dqnkit.backends.optimizers import Adam, RMSProp
 from dqnkit.errors import SettingError
-from dqnkit.parts import suggest
+from dqnkit.settings.validation import suggest
 
 Factory = Callable[[list[nn.Parameter]], Any]
 MOMENTS = ("exp_avg", "exp_avg_sq")

@@ -8,7 +8,7 @@ import typer
 from dqnkit.errors import SettingError
 
 if TYPE_CHECKING:
-    from dqnkit.window import Window
+    from dqnkit.viewer.window import Window
 
 KEYS = {
     "grid": {"up": 0, "down": 1, "left": 2, "right": 3, "w": 0, "s": 1, "a": 2, "d": 3},
@@ -32,7 +32,7 @@ def play(
     import gymnasium as gym
 
     from dqnkit.envs.games import GAMES
-    from dqnkit.window import Window
+    from dqnkit.viewer.window import Window
 
     name = {id_: name for name, id_ in GAMES.items()}.get(game, game.lower())
     if name not in GAMES:
@@ -75,7 +75,7 @@ def check_env(
 ) -> None:
     """Test an env over whole episodes, and print each fault with its fix."""
     from dqnkit import testing
-    from dqnkit.parts import import_object
+    from dqnkit.settings.imports import import_object
 
     names_code = ":" in env and env.rpartition(":")[2].isidentifier()
     made = import_object(env) if names_code else env

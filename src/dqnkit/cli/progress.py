@@ -40,8 +40,8 @@ def follow(run: Run, console: Console) -> None:
     best = "" if run.best is None else f"; best evaluation {run.best:g}"
     log.info(
         "%s",
-        f"reached train.{run.reason} at step {run.agent.steps:,}, after {run.marks.seconds:.1f} s "
-        f"({run.agent.steps / run.marks.seconds:,.0f} steps/s){best}; saved in {run.folder}",
+        f"reached train.{run.reason} at step {run.agent.steps:,}, after {run.state.seconds:.1f} s "
+        f"({run.agent.steps / run.state.seconds:,.0f} steps/s){best}; saved in {run.folder}",
     )
 
 

@@ -24,7 +24,7 @@ def report(
 ) -> None:
     """Draw runs, finished or not, in one HTML file."""
     from dqnkit.report import write
-    from dqnkit.training.run_folder import REPORT
+    from dqnkit.storage.run_folder import REPORT
 
     default = runs[0] / REPORT if len(runs) == 1 else Path(REPORT)
     typer.echo(f"wrote {write(runs, out or default, metric)}")  # type: ignore[arg-type]
@@ -44,8 +44,8 @@ def watch(
     """Show a run's best policy at play, with its Q-values."""
     from dqnkit.experiments.saved import SavedPolicy
     from dqnkit.experiments.watch import Performance
-    from dqnkit.report.video import write_video
-    from dqnkit.window import Window
+    from dqnkit.viewer.video import write_video
+    from dqnkit.viewer.window import Window
 
     if video:
         episodes, seconds = episodes or 1, VIDEO_SECONDS if seconds is None else seconds

@@ -82,6 +82,6 @@ def configs(name: Annotated[str | None, Argument(help="Print this config's YAML.
         typer.echo(shipped[name].read_bytes(), nl=False)
     else:
         from dqnkit.errors import SettingError
-        from dqnkit.parts import suggest
+        from dqnkit.settings.validation import suggest
 
         raise SettingError(f"no shipped config is named {name!r}; {suggest(name, shipped)}")

@@ -6,12 +6,12 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from dqnkit.envs.preprocess import Grey, MaxPool, Preprocess, Resize, Skip, Stack, is_image
 from dqnkit.envs.rewards import Reward
 from dqnkit.envs.wrappers import Wrapper
 from dqnkit.errors import SettingError
 from dqnkit.kernels import Array
-from dqnkit.parts import Count
+from dqnkit.settings.validation import Count
+from dqnkit.spaces.preprocess import Grey, MaxPool, Preprocess, Resize, Skip, Stack, is_image
 
 SCREEN_WIDTH = 160
 

@@ -9,12 +9,12 @@ from typing import Any, ClassVar
 import numpy as np
 
 from dqnkit.errors import SettingError
-from dqnkit.parts import Part
+from dqnkit.settings.validation import Component
 
 CONTEXT = ("obs", "action", "next_obs", "terminated", "truncated", "info")
 
 
-class Reward(Part):
+class Reward(Component):
     """One step of the `reward` list: called with the reward, and any of `CONTEXT` that it names."""
 
     takes_arrays: ClassVar[bool] = False  # whether it also serves a whole vector env at once

@@ -11,9 +11,9 @@ from gymnasium.vector import VectorEnv
 
 from dqnkit.envs import atari
 from dqnkit.envs.contract import NotAnEnv, old_api_faults
-from dqnkit.envs.preprocess import MaxPool, Skip
 from dqnkit.envs.wrappers import FrameSkip
 from dqnkit.errors import EnvError, SettingError, require
+from dqnkit.spaces.preprocess import MaxPool, Skip
 
 
 @dataclass

@@ -4,19 +4,20 @@ from typing import Any
 
 from gymnasium.vector import VectorEnv
 
-from dqnkit.envs import atari, sonic  # noqa: F401  # sonic adds a kind of reward
-from dqnkit.envs.encoding import Encoder
-from dqnkit.envs.lane import Terms
-from dqnkit.envs.pools import LocalPool, Pool, WorkerPool
-from dqnkit.envs.preprocess import Preprocess
+from dqnkit.envs import atari  # sonic adds a kind of reward
+from dqnkit.envs.pools.local import LocalPool, Pool, WorkerPool
+from dqnkit.envs.pools.runner import EpisodeOptions
+from dqnkit.envs.pools.vector import VectorPool
+from dqnkit.envs.retro import sonic  # noqa: F401  # sonic adds a kind of reward
 from dqnkit.envs.rewards import Reward
 from dqnkit.envs.source import EnvSource
-from dqnkit.envs.spaces import Actions
 from dqnkit.envs.state import layers
-from dqnkit.envs.vector import VectorPool
 from dqnkit.envs.wrappers import Wrapper
 from dqnkit.errors import SettingError
-from dqnkit.parts import build_steps
+from dqnkit.settings.validation import build_steps
+from dqnkit.spaces.actions import Actions
+from dqnkit.spaces.encoding import Encoder
+from dqnkit.spaces.preprocess import Preprocess
 
 MAX_BATCHED_EVALUATION = 1024
 STEP_LISTS = {"wrappers": Wrapper, "preprocess": Preprocess, "reward": Reward}
@@ -33,7 +34,7 @@ class Task:
     def __init__(self, settings: dict[str, Any], one_hot: bool = True) -> None:
         self.workers: int = settings["workers"]
         reward = build_steps(settings["reward"], Reward, "reward")
-        self.terms = Terms(reward, settings["life_loss"], settings["patience"])
+        self.terms = EpisodeOptions(reward, settings["life_loss"], settings["patience"])
         self.source = source = source_of(settings)
         bare = source.make_bare(original=True)
         env = source.wrap(bare)
@@ -83,9 +84,11 @@ class Task:
     def evaluation_pool(self, size: int) -> Pool:
         """Envs of their own that play whole games, and wait at the end of each."""
         reward = self.terms.reward if self.shapes_evaluation else ()
-        return self._pool(size, Terms(reward, self.terms.life_loss, patience=None, autoreset=False))
+        return self._pool(
+            size, EpisodeOptions(reward, self.terms.life_loss, patience=None, autoreset=False)
+        )
 
-    def _pool(self, size: int, terms: Terms) -> Pool:
+    def _pool(self, size: int, terms: EpisodeOptions) -> Pool:
         made, self._first = self._first, []
         parts = (self.encoder, self.actions, terms)
         if self.is_vector:

@@ -6,10 +6,10 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from dqnkit.parts import Count, Part
+from dqnkit.settings.validation import Component, Count
 
 
-class Wrapper(Part):
+class Wrapper(Component):
     """A built-in entry of the `wrappers` list."""
 
 

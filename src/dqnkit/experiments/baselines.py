@@ -5,9 +5,9 @@ import logging
 from pathlib import Path
 
 from dqnkit.agents.agent import Agent
-from dqnkit.agents.evaluator import MAX_CONSTANT_BASELINES
-from dqnkit.training.files import replacing
-from dqnkit.training.run_folder import BASELINES
+from dqnkit.storage.files import replacing
+from dqnkit.storage.run_folder import BASELINES
+from dqnkit.training.evaluator import MAX_CONSTANT_BASELINES
 
 log = logging.getLogger("dqnkit")
 SHARE = 0.05  # of the steps that training took

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from dqnkit.errors import SettingError
-from dqnkit.parts import import_object
+from dqnkit.settings.imports import import_object
 
 _IMPORT_PATH = re.compile(r"(.+\.py|[^\W\d][\w.]*):[^\W\d][\w.]*")
 _NEVER_CODE = ("env_kwargs", "buttons", "device")

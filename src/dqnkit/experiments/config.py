@@ -6,17 +6,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from dqnkit import yaml_io
 from dqnkit.agents import dqn, q_learning  # noqa: F401  # the kinds of agent
 from dqnkit.agents.agent import Agent, PathLike
 from dqnkit.envs.task import STEP_LISTS
 from dqnkit.errors import SettingError, UntrustedCode
 from dqnkit.experiments import code
 from dqnkit.experiments.shipped import shipped_configs
-from dqnkit.parts import (
+from dqnkit.settings import yaml_io
+from dqnkit.settings.validation import (
+    Component,
     Count,
     NonNegative,
-    Part,
     Positive,
     build_steps,
     check,
@@ -27,7 +27,7 @@ from dqnkit.parts import (
     reject_unknown,
     suggest,
 )
-from dqnkit.training.run_folder import CONFIG, holds_run
+from dqnkit.storage.run_folder import CONFIG, holds_run
 
 SECTIONS = ("seed", "env", "agent", "train", "reference")
 # Keys of the `env` section, and the keywords that they stand for.
@@ -175,7 +175,11 @@ class Config:
             raise SettingError(f"{path} was given in Python, so it needs dq.load or dq.load_policy")
         if name in STEP_LISTS and value is not None:
             return build_steps(value, STEP_LISTS[name], path)
-        if isinstance(value, dict) and "kind" not in value and isinstance(declared.default, Part):
+        if (
+            isinstance(value, dict)
+            and "kind" not in value
+            and isinstance(declared.default, Component)
+        ):
             default, fields = describe(declared.default), parameters(type(declared.default))
             required = [key for key, field in fields.items() if field.default is field.empty]
             value = {key: default[key] for key in ["kind", *required]} | value
@@ -239,7 +243,7 @@ def _section(value: Any, name: str) -> dict[str, Any]:
 def _overridden(node: Any, keys: list[str], value: Any, path: str) -> Any:
     if not keys:
         return value
-    if isinstance(node, Part):
+    if isinstance(node, Component):
         node = describe(node)
     if isinstance(node, str):  # short for {id: ...} or {kind: ...}
         node = {"id" if path.split(".")[: -len(keys)] == ["env"] else "kind": node}

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from dqnkit.errors import SettingError
 from dqnkit.experiments.saved import SavedPolicy
-from dqnkit.training import files
-from dqnkit.training.run_folder import BEST, CHECKPOINT
+from dqnkit.storage import files
+from dqnkit.storage.run_folder import BEST, CHECKPOINT
 
 POLICY_BRANCHES = ("kind", "settings", "spaces", "steps", "weights")
 
@@ -15,7 +15,7 @@ def export(saved: SavedPolicy, path: Path) -> None:
         raise SettingError(f"{path} would be replaced, and is needed: export to another name")
     match path.suffix.lower():
         case ".onnx":
-            from dqnkit.agents.onnx_export import export_onnx
+            from dqnkit.export.onnx_file import export_onnx
 
             export_onnx(saved.policy(), path)
         case ".safetensors":

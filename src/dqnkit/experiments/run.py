@@ -11,16 +11,19 @@ from typing import Any
 
 import numpy as np
 
-from dqnkit import report, yaml_io
+from dqnkit import report
 from dqnkit.agents.agent import Agent, PathLike
 from dqnkit.agents.loading import load
 from dqnkit.errors import DivergenceError, FileError, SettingError
 from dqnkit.experiments.baselines import record_baselines
 from dqnkit.experiments.config import Config
 from dqnkit.kernels import derived_seed
-from dqnkit.parts import describe
-from dqnkit.training import files
-from dqnkit.training.run_folder import (
+from dqnkit.learning.scoreboard import WINDOW
+from dqnkit.processes.signals import HeldSignals
+from dqnkit.settings import yaml_io
+from dqnkit.settings.validation import describe
+from dqnkit.storage import files
+from dqnkit.storage.run_folder import (
     BEST,
     CHECKPOINT,
     REPORT,
@@ -30,8 +33,6 @@ from dqnkit.training.run_folder import (
     holds_run,
     require_disk,
 )
-from dqnkit.training.scoreboard import WINDOW
-from dqnkit.training.signals import HeldSignals
 
 log = logging.getLogger("dqnkit")
 YIELD_SECONDS = 0.2
@@ -40,7 +41,7 @@ CHECKPOINT_SHARE = 0.05  # of the run's time, at most
 
 
 @dataclass
-class Marks:
+class RunState:
     """Where a run's own records stand. Saved with each checkpoint."""
 
     seconds: float = 0.0
@@ -72,7 +73,7 @@ class Run:
         if out is None and resume and config.is_a_runs and holds_run(config.folder):
             out = config.folder
         self.folder = default_folder(config.name, resume) if out is None else Path(out)
-        self.marks = Marks()
+        self.state = RunState()
         self._yield_at = 0.0
         self.best: float | None = None  # the best evaluation's mean
         self.reason: str | None = None  # the limit that ended the run
@@ -107,7 +108,7 @@ class Run:
         if self.resume and checkpoint.exists():
             with files.SavedFile(checkpoint) as file:
                 of_a_save = {"logged": file.tree["steps"]}  # which has no records so far
-                self.marks = Marks(**file.tree.get("run", of_a_save))
+                self.state = RunState(**file.tree.get("run", of_a_save))
                 before = file.read("settings")
                 if self.keywords["seed"] is None:  # drawn once, when the run began
                     self.keywords["seed"] = before["seed"]
@@ -133,22 +134,22 @@ class Run:
         text = yaml_io.dump(self.config.data(self.agent.settings))
         yaml_io.parse(text, "the config")  # past the limits, no report could read it back
         self._files.write_config(text)
-        self._files.open_tables(self.marks.table_sizes)
-        self._began = time.perf_counter() - self.marks.seconds
-        self._checkpoint_at = self.marks.seconds + self._checkpoint_period(0)
+        self._files.open_tables(self.state.table_sizes)
+        self._began = time.perf_counter() - self.state.seconds
+        self._checkpoint_at = self.state.seconds + self._checkpoint_period(0)
         if not checkpoint.exists():
             self._checkpoint()
 
     def _train(self) -> Iterator["Run"]:
-        train, marks, agent = self.train, self.marks, self.agent
+        train, state, agent = self.train, self.state, self.agent
         log_every = train.log_every or max(train.steps // 200, 1)
         while not self._held.caught:
             self.reason = self._limit_reached()
-            log_at = _next_multiple(marks.logged, log_every)
-            evaluate_at = _next_multiple(marks.evaluated, train.eval_every)
+            log_at = _next_multiple(state.logged, log_every)
+            evaluate_at = _next_multiple(state.evaluated, train.eval_every)
             if self.reason:  # close the records at this very step
-                log_at = marks.logged + 1
-                evaluate_at = marks.evaluated + 1 if train.eval_every else evaluate_at
+                log_at = state.logged + 1
+                evaluate_at = state.evaluated + 1 if train.eval_every else evaluate_at
             if agent.steps >= log_at:
                 self._log()
             elif agent.steps >= evaluate_at:
@@ -178,7 +179,7 @@ class Run:
     def _limit_reached(self) -> str | None:
         train, board = self.train, self.agent.loop.board
         if train.stop_at is not None:
-            score = self.marks.score
+            score = self.state.score
             if train.stop_on == "training" or not train.eval_every:
                 score = board.mean_return if board.whole_episodes >= WINDOW else None
             if score is not None and score >= train.stop_at:
@@ -190,22 +191,22 @@ class Run:
         return "seconds" if train.seconds and self.seconds >= train.seconds else None
 
     def _log(self) -> None:
-        marks, loop, now = self.marks, self.agent.loop, self.seconds
+        state, loop, now = self.state, self.agent.loop, self.seconds
         board = loop.board
-        played = board.action_counts - np.array(marks.logged_actions or 0)
+        played = board.action_counts - np.array(state.logged_actions or 0)
         self._files.record(
             "metrics",
             step=board.steps,
             seconds=round(now, 3),
             episodes=board.episodes,
             updates=self.agent.updates,
-            steps_per_second=round((board.steps - marks.logged) / (now - marks.logged_seconds), 1),
+            steps_per_second=round((board.steps - state.logged) / (now - state.logged_seconds), 1),
             mean_return=board.mean_return,
             action_shares=" ".join(f"{share:.3f}" for share in played / played.sum()),
             **self.agent.method.metrics(loop.stacks, board.steps, board.episodes),
         )
-        marks.logged, marks.logged_seconds = board.steps, now
-        marks.logged_actions = board.action_counts.tolist()
+        state.logged, state.logged_seconds = board.steps, now
+        state.logged_actions = board.action_counts.tolist()
 
     def _evaluate(self) -> None:
         agent = self.agent
@@ -214,7 +215,7 @@ class Run:
             result = agent.evaluator(agent.method.q_values, self.train.eval_episodes, seed)
         if self._held.caught:
             return
-        self.marks.evaluated, self.marks.score = agent.steps, result.mean
+        self.state.evaluated, self.state.score = agent.steps, result.mean
         if is_best := self.best is None or result.mean >= self.best:
             self.best = result.mean
             files.write(self.folder / BEST, agent.policy_tree() | {"score": result.mean})
@@ -231,9 +232,9 @@ class Run:
         )
 
     def _checkpoint(self) -> None:
-        self.marks.seconds = began = self.seconds
-        self.marks.table_sizes = self._files.table_sizes()
-        files.write(self.folder / CHECKPOINT, self.agent.checkpoint() | {"run": asdict(self.marks)})
+        self.state.seconds = began = self.seconds
+        self.state.table_sizes = self._files.table_sizes()
+        files.write(self.folder / CHECKPOINT, self.agent.checkpoint() | {"run": asdict(self.state)})
         self._checkpoint_at = self.seconds + self._checkpoint_period(self.seconds - began)
 
     def _checkpoint_period(self, last_took: float) -> float:

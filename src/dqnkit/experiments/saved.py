@@ -4,14 +4,14 @@ from pathlib import Path
 from typing import Any
 
 from dqnkit.agents.agent import Agent, PathLike
-from dqnkit.agents.evaluator import Evaluator
 from dqnkit.agents.loading import POLICY_SETTINGS, find, is_code, load_policy
 from dqnkit.agents.policy import Policy
 from dqnkit.envs.task import Task
 from dqnkit.errors import FileError
 from dqnkit.experiments.config import ENV_KEYS, Config
-from dqnkit.training.files import SavedFile
-from dqnkit.training.run_folder import BEST, CHECKPOINT, CONFIG
+from dqnkit.storage.files import SavedFile
+from dqnkit.storage.run_folder import BEST, CHECKPOINT, CONFIG
+from dqnkit.training.evaluator import Evaluator
 
 _SHIPPED = Path(__file__).parents[1] / "policies"
 

@@ -11,12 +11,12 @@ import numpy as np
 from gymnasium.vector import VectorEnv
 
 from dqnkit.envs import atari
-from dqnkit.envs.preprocess import Skip
 from dqnkit.envs.task import source_of
 from dqnkit.errors import EnvError, MissingExtra
 from dqnkit.experiments.saved import SavedPolicy
 from dqnkit.kernels import Array, derived_seed
-from dqnkit.report.panel import Moment, Panel
+from dqnkit.spaces.preprocess import Skip
+from dqnkit.viewer.panel import Moment, Panel
 
 DEFAULT_FPS, ATARI_FPS = 30, 60
 PAUSE_SECONDS = 0.5  # on an episode's last frame

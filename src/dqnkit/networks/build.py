@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from torch import nn
 
-from dqnkit.envs.encoding import VECTOR, Encoder, Inputs
 from dqnkit.errors import SettingError
 from dqnkit.kernels import Array
 from dqnkit.networks.cnn import CNN, PixelConv
-from dqnkit.networks.layers import Design, NoisyLinear, Rescale
+from dqnkit.networks.layers import NetworkOptions, NoisyLinear, Rescale
 from dqnkit.networks.mlp import MLP
-from dqnkit.parts import suggest
+from dqnkit.settings.validation import suggest
+from dqnkit.spaces.encoding import VECTOR, Encoder, Inputs
 
 DEFAULT_HIDDEN = {"mlp": [128, 128], "nature": [512], "small": [128]}
 NATURE_FROM_SIDE = 64
@@ -35,7 +35,7 @@ def default_shape(
 
 
 def build_network(
-    network: Any, hidden: Sequence[int] | None, encoder: Encoder, design: Design, seed: int
+    network: Any, hidden: Sequence[int] | None, encoder: Encoder, design: NetworkOptions, seed: int
 ) -> nn.Module:
     """`network` is a built-in name, a module, or a factory of one."""
     with torch.random.fork_rng(devices=[]):
@@ -78,7 +78,7 @@ def _fit_vectors(rescale: Rescale, encoder: Encoder, vectors: Array) -> None:
     rescale.gain.copy_(torch.from_numpy(np.where(is_unit, 1, gain)))
 
 
-def _built_in(name: str, hidden: Any, encoder: Encoder, design: Design) -> nn.Module:
+def _built_in(name: str, hidden: Any, encoder: Encoder, design: NetworkOptions) -> nn.Module:
     if name == "mlp":
         if encoder.scales:
             raise SettingError("network mlp takes no images: add flatten to preprocess")
@@ -88,7 +88,9 @@ def _built_in(name: str, hidden: Any, encoder: Encoder, design: Design) -> nn.Mo
     return CNN(name, encoder.shapes, encoder.scales, hidden, design)
 
 
-def _own(network: Any, hidden: Sequence[int] | None, encoder: Encoder, design: Design) -> nn.Module:
+def _own(
+    network: Any, hidden: Sequence[int] | None, encoder: Encoder, design: NetworkOptions
+) -> nn.Module:
     asked = {
         "hidden": hidden is not None,
         "dueling": design.dueling,

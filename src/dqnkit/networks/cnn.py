@@ -9,10 +9,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from dqnkit.envs.encoding import VECTOR
 from dqnkit.errors import SettingError
 from dqnkit.kernels import Array, kernel
-from dqnkit.networks.layers import Design, Head, Rescale
+from dqnkit.networks.layers import Head, NetworkOptions, Rescale
+from dqnkit.spaces.encoding import VECTOR
 
 # Convolutions, as (filters, kernel, stride, padding), by the shortest image side that they take.
 NATURE = {36: [(32, 8, 4, 0), (64, 4, 2, 0), (64, 3, 1, 0)]}  # Mnih et al., 2015
@@ -34,7 +34,7 @@ class CNN(nn.Module):
         shapes: dict[str, tuple[int, ...]],
         scales: dict[str, float],
         hidden: Sequence[int],
-        design: Design,
+        design: NetworkOptions,
     ) -> None:
         super().__init__()
         plans = PLANS[name]

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 
 
 @dataclass(frozen=True)
-class Design:
+class NetworkOptions:
     """The options of every built-in network."""
 
     actions: int
@@ -78,7 +78,7 @@ class Head(nn.Module):
 
     scale: Tensor
 
-    def __init__(self, features: int, design: Design) -> None:
+    def __init__(self, features: int, design: NetworkOptions) -> None:
         super().__init__()
         self.design = design
         self.linear = design.linear(features, (design.actions + design.dueling) * design.atoms)

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
-from dqnkit.networks.layers import Design, Head, Rescale
+from dqnkit.networks.layers import Head, NetworkOptions, Rescale
 
 
 class MLP(nn.Module):
-    def __init__(self, inputs: int, hidden: Sequence[int], design: Design) -> None:
+    def __init__(self, inputs: int, hidden: Sequence[int], design: NetworkOptions) -> None:
         super().__init__()
         self.rescale = Rescale(inputs)
         self.body = design.hidden_layers(inputs, hidden)

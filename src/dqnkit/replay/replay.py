@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 from gymnasium import Space
 
-from dqnkit.envs.encoding import Encoder
-from dqnkit.envs.spaces import Actions
-from dqnkit.envs.tick import ENDED, STARTED, STEPPED, TERMINAL, Tick
 from dqnkit.errors import EnvError, SettingError
 from dqnkit.kernels import Array
 from dqnkit.replay.batch import Batch
 from dqnkit.replay.memory import require_memory
 from dqnkit.replay.ring import MAX_SPAN, Ring
 from dqnkit.replay.samplers import Sampler, Uniform
+from dqnkit.spaces.actions import Actions
+from dqnkit.spaces.encoding import Encoder
+from dqnkit.spaces.step_batch import ENDED, STARTED, STEPPED, TERMINAL, StepBatch
 
 
 class Replay:
@@ -48,7 +48,7 @@ class Replay:
         self._is_trusted = type(self.sampler) in Sampler.kinds().values()
         self._ready = self._filled = 0
         self._stale = False
-        self._tick = Tick(self.encoder, self.actions, n_envs)
+        self._tick = StepBatch(self.encoder, self.actions, n_envs)
         self._open = [False] * n_envs
 
     def __len__(self) -> int:
@@ -60,7 +60,7 @@ class Replay:
             self._stale = False
         return self._ready
 
-    def record(self, actions: Array, tick: Tick) -> None:
+    def record(self, actions: Array, tick: StepBatch) -> None:
         """Store one vector step of a pool."""
         self.ring.add(actions, tick)
         self._stale = True

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from dqnkit.envs.stacking import copy_row, copy_stack
-from dqnkit.envs.tick import CUT, ENDED, STARTED, STEPPED, STRAYED, TERMINAL, Tick
 from dqnkit.kernels import Array, direct, kernel, lean_kernel
+from dqnkit.spaces.stacking import copy_row, copy_stack
+from dqnkit.spaces.step_batch import CUT, ENDED, OFF_POLICY, STARTED, STEPPED, TERMINAL, StepBatch
 
 ROW = np.dtype(
     [
@@ -47,7 +47,7 @@ class Ring:
     def spans(self) -> Array:
         return self.rows["span"]
 
-    def add(self, actions: Array, tick: Tick) -> None:
+    def add(self, actions: Array, tick: StepBatch) -> None:
         _add(
             self.frames, self.masks, self.rows, self.cursors, actions, tick.rewards, tick.events,
             tick.frames, tick.masks, tick.last_frames, tick.last_masks,
@@ -129,7 +129,7 @@ def _span(rows: Array, lanes: int, lane: int, position: int, written: int, n_ste
         events = rows[_row(rows, lanes, lane, position + step)].events
         if not events & STEPPED:
             return PENDING if position + step == written - 1 else step
-        if step and events & STRAYED:
+        if step and events & OFF_POLICY:
             return step
         if events & (TERMINAL | ENDED):
             return step + 1

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from dqnkit.kernels import Array, kernel, lean_kernel, random_streams, uniform
-from dqnkit.parts import Count, Fraction, NonNegative, Part, Positive
 from dqnkit.replay import sum_tree
 from dqnkit.replay.batch import Batch
+from dqnkit.settings.validation import Component, Count, Fraction, NonNegative, Positive
 
 
 @dataclass
-class Sampler(Part):
+class Sampler(Component):
     """The settings of a replay, and the base of your own. Each replay works on its own copy."""
 
     capacity: Count = 100_000

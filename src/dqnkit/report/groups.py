@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from dqnkit.parts import convert
 from dqnkit.report.records import Metric, Record
 from dqnkit.report.statistics import Estimate, estimate
+from dqnkit.settings.validation import convert
 
 # These change nothing that a run learns or scores.
 IGNORED = (

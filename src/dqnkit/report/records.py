@@ -10,11 +10,11 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from dqnkit import yaml_io
 from dqnkit.errors import FileError
 from dqnkit.kernels import Array
-from dqnkit.training.run_folder import BASELINES, CONFIG, TABLES
-from dqnkit.training.scoreboard import WINDOW
+from dqnkit.learning.scoreboard import WINDOW
+from dqnkit.settings import yaml_io
+from dqnkit.storage.run_folder import BASELINES, CONFIG, TABLES
 
 Places: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 Table: TypeAlias = dict[str, Array]

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from dqnkit.kernels import Array, kernel
-from dqnkit.parts import Count, Positive
 from dqnkit.replay.batch import Batch
 from dqnkit.rules.rule import NO_ACTION, Rule
 from dqnkit.rules.scalar import huber
+from dqnkit.settings.validation import Count, Positive
 
 
 @dataclass

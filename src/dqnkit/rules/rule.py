@@ -11,13 +11,13 @@ Network outputs have the shape (batch, actions, atoms), and go by three names:
 import numpy as np
 
 from dqnkit.kernels import Array, lean_kernel
-from dqnkit.parts import Part
 from dqnkit.replay.batch import Batch
+from dqnkit.settings.validation import Component
 
 NO_ACTION = -1
 
 
-class Rule(Part):
+class Rule(Component):
     """How Q-values are represented, and what they are pulled towards."""
 
     @property

@@ -7,9 +7,9 @@ import numpy as np
 
 from dqnkit.errors import SettingError
 from dqnkit.kernels import Array, kernel, lean_kernel
-from dqnkit.parts import Positive
 from dqnkit.replay.batch import Batch
 from dqnkit.rules.rule import NO_ACTION, Rule
+from dqnkit.settings.validation import Positive
 
 
 @dataclass

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from dqnkit.parts import Count, convert
+from dqnkit.settings.validation import Count, convert
 from dqnkit.testing.compare import difference
 from dqnkit.testing.episodes import Episode, play
 

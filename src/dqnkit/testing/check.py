@@ -10,7 +10,7 @@ from dqnkit.envs.contract import NotAnEnv, old_api_faults
 from dqnkit.envs.source import EnvSource
 from dqnkit.envs.task import source_of
 from dqnkit.errors import DqnkitError, SettingError
-from dqnkit.parts import Count, Whole, convert, suggest
+from dqnkit.settings.validation import Count, Whole, convert, suggest
 from dqnkit.testing.compare import difference, snapshot
 from dqnkit.testing.contract import StepChecker, gymnasium_problem
 from dqnkit.testing.episodes import Episode, NotAStep, Step, run

@@ -10,10 +10,10 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.utils import env_checker
 
-from dqnkit.envs.encoding import Encoder, FrameWriter
-from dqnkit.envs.spaces import Actions
-from dqnkit.envs.tick import MAX_REWARD
 from dqnkit.errors import DqnkitError
+from dqnkit.spaces.actions import Actions
+from dqnkit.spaces.encoding import Encoder, FrameWriter
+from dqnkit.spaces.step_batch import MAX_REWARD
 from dqnkit.testing.compare import first_index
 from dqnkit.testing.episodes import Step, random_action
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from dqnkit.envs.contract import step_fault
 from dqnkit.envs.source import EnvSource
-from dqnkit.envs.spaces import Actions
 from dqnkit.errors import EnvError
+from dqnkit.spaces.actions import Actions
 
 SPELT_OUT = 300  # a longer list of random actions is given by its seed and length
 

@@ -14,10 +14,10 @@ from gymnasium.vector.utils import iterate
 from dqnkit.envs import state as env_state
 from dqnkit.envs.source import EnvSource
 from dqnkit.errors import FileError, SettingError
+from dqnkit.storage import files
 from dqnkit.testing.compare import snapshot, step_difference
 from dqnkit.testing.episodes import Episode, Step, run
 from dqnkit.testing.faults import Fault, crash, moment
-from dqnkit.training import files
 
 FEW = 5  # episodes are played again by the checks that need a new env for each
 RENDERED_STEPS = 20

@@ -1,1 +1,1 @@
-"""The one training loop, evaluation, saved files and the run folder."""
+"""The clients of the core: they play envs, and feed it what happens."""

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dqnkit.envs.encoding import Encoder
-from dqnkit.envs.pools import Pool
-from dqnkit.envs.stacking import History
-from dqnkit.envs.tick import ENDED, IDLE, STEPPED, TERMINAL
+from dqnkit.envs.pools.local import Pool
 from dqnkit.kernels import Array, direct, lean_kernel
 from dqnkit.rules.rule import best_action
+from dqnkit.spaces.encoding import Encoder
+from dqnkit.spaces.stacking import History
+from dqnkit.spaces.step_batch import ENDED, IDLE, STEPPED, TERMINAL
 
 MAX_EPISODE_STEPS = 27_000  # 30 minutes of Atari
 ONE_ACTION_SHARE = 0.95

@@ -6,15 +6,15 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from dqnkit.envs.encoding import Encoder
-from dqnkit.envs.pools import Pool
-from dqnkit.envs.stacking import History
-from dqnkit.envs.tick import Tick
+from dqnkit.envs.pools.local import Pool
 from dqnkit.errors import DivergenceError, EnvError
 from dqnkit.kernels import Array, derived_seed
-from dqnkit.training import files
-from dqnkit.training.scoreboard import EPISODE, Scoreboard
-from dqnkit.training.signals import HeldSignals
+from dqnkit.learning.scoreboard import EPISODE, Scoreboard
+from dqnkit.processes.signals import HeldSignals
+from dqnkit.spaces.encoding import Encoder
+from dqnkit.spaces.stacking import History
+from dqnkit.spaces.step_batch import StepBatch
+from dqnkit.storage import files
 
 log = logging.getLogger("dqnkit")
 REPORT_EVERY = 256  # vector steps, when no episode ends
@@ -42,7 +42,7 @@ class Method(Protocol):
     def learn(self, steps: int, episodes: int) -> None:
         """Do the work that is due by `steps`."""
 
-    def observe(self, actions: Array, tick: Tick) -> None:
+    def observe(self, actions: Array, tick: StepBatch) -> None:
         """Take in what the actions led to."""
 
 

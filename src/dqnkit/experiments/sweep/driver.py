@@ -15,13 +15,13 @@ from dqnkit.errors import FileError, SettingError, require
 from dqnkit.experiments.sweep.cluster import RayWorkers
 from dqnkit.experiments.sweep.job import Job, RunFailed
 from dqnkit.experiments.sweep.ledger import DONE, FAILED, LEDGER, PRUNED, Ledger, Trial
-from dqnkit.experiments.sweep.plan import Plan
+from dqnkit.experiments.sweep.plan import SweepPlan
 from dqnkit.experiments.sweep.search import Search
 from dqnkit.experiments.sweep.workers import LocalWorkers, Stopped, Workers
-from dqnkit.parts import Count, NonNegative, convert, describe
 from dqnkit.report.groups import number
 from dqnkit.report.records import Metric, Record
-from dqnkit.training.run_folder import default_folder, locked
+from dqnkit.settings.validation import Count, NonNegative, convert, describe
+from dqnkit.storage.run_folder import default_folder, locked
 
 log = logging.getLogger("dqnkit")
 ERROR = "error.txt"
@@ -63,7 +63,7 @@ def sweep(
     """
     trials, jobs = convert(trials, Count | None, "trials"), convert(jobs, Count | None, "jobs")
     cpus, gpus = convert(cpus, Count, "cpus"), convert(gpus, NonNegative, "gpus")
-    plan = Plan(config, space or {}, seeds, trials, trust_code)
+    plan = SweepPlan(config, space or {}, seeds, trials, trust_code)
     if trials:
         require("optuna", "optuna")
     folder = default_folder(f"{plan.base.name}-sweep", resume, LEDGER) if out is None else Path(out)
@@ -83,7 +83,9 @@ def sweep(
 
 
 class Driver:
-    def __init__(self, plan: Plan, ledger: Ledger, workers: Workers, stop: threading.Event) -> None:
+    def __init__(
+        self, plan: SweepPlan, ledger: Ledger, workers: Workers, stop: threading.Event
+    ) -> None:
         self.plan, self.ledger, self.workers, self.stop = plan, ledger, workers, stop
         self._search: Search | None = None
         self._memory: dict[int, int] = {}  # by trial

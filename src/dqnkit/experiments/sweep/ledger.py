@@ -13,8 +13,8 @@ from dqnkit.errors import FileError, SettingError
 from dqnkit.experiments.sweep.space import Point
 from dqnkit.report import groups
 from dqnkit.report.records import Metric, Record
-from dqnkit.training.files import replacing
-from dqnkit.training.run_folder import CONFIG, REPORT
+from dqnkit.storage.files import replacing
+from dqnkit.storage.run_folder import CONFIG, REPORT
 
 LEDGER, RESULTS, BEST_CONFIG = "sweep.json", "results.csv", "best.yaml"
 DONE, PRUNED, FAILED = "done", "pruned", "failed"

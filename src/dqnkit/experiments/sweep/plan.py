@@ -9,10 +9,10 @@ from dqnkit.agents.agent import PathLike
 from dqnkit.errors import SettingError
 from dqnkit.experiments.config import Config
 from dqnkit.experiments.sweep.space import MAX_RUNS, Point, Range, Space
-from dqnkit.parts import Count, Whole, convert, describe
+from dqnkit.settings.validation import Count, Whole, convert, describe
 
 
-class Plan:
+class SweepPlan:
     """The configs of a sweep. The file is read once, so editing it later changes nothing."""
 
     def __init__(

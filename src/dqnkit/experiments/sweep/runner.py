@@ -15,14 +15,14 @@ from typing import Any, NamedTuple
 import cloudpickle
 import gymnasium as gym
 
-from dqnkit.agents.table import make_axes
 from dqnkit.envs.task import Task
 from dqnkit.errors import DqnkitError
 from dqnkit.experiments.code import code_in
 from dqnkit.experiments.config import Config
 from dqnkit.experiments.run import Run
+from dqnkit.learning.table import make_axes
 from dqnkit.replay.memory import ROW_OVERHEAD
-from dqnkit.training.run_folder import holds_run
+from dqnkit.storage.run_folder import holds_run
 
 MIB = 2**20
 PROCESS_BYTES = 768 * MIB  # Python, torch, numba, and a network with its optimiser
@@ -99,16 +99,16 @@ class Runner:
         """Train until the next evaluation, or for a second."""
         assert self._steps is not None
         run, until = self._run, time.monotonic() + ANSWER_SECONDS
-        evaluated, ended = run.marks.evaluated, True
+        evaluated, ended = run.state.evaluated, True
         for _ in self._steps:
-            if not run.reason and (run.marks.evaluated != evaluated or time.monotonic() > until):
+            if not run.reason and (run.state.evaluated != evaluated or time.monotonic() > until):
                 ended = False
                 break
-        marks = run.marks
+        state = run.state
         finished = ended and run.reason is not None
         if finished and run.train.eval_every:
-            finished = marks.evaluated == run.agent.steps
-        return Status(ended, finished, marks.evaluated, marks.score, marks.seconds)
+            finished = state.evaluated == run.agent.steps
+        return Status(ended, finished, state.evaluated, state.score, state.seconds)
 
     def stop(self) -> None:
         """Save the run where it stands, and free its memory."""

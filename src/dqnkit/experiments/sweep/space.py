@@ -7,9 +7,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from dqnkit import yaml_io
 from dqnkit.errors import SettingError
 from dqnkit.experiments.config import parse_overrides
+from dqnkit.settings import yaml_io
 
 Point: TypeAlias = dict[str, float]  # for each key, a number in its range or a choice's index
 MAX_RUNS = 100_000

@@ -8,8 +8,8 @@ from typing import Any, Protocol, TypeAlias
 
 import psutil
 
-from dqnkit.envs.process import Remote, WorkerLost
 from dqnkit.experiments.sweep.runner import Runner
+from dqnkit.processes.remote import Remote, WorkerLost
 from dqnkit.replay.memory import available_memory
 
 Call: TypeAlias = Callable[..., tuple[str | None, Any]]  # a `Runner.call`, wherever it lives

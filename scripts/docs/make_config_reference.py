@@ -1,0 +1,82 @@
+"""Writes docs/config.md from the signatures and docstrings that declare the settings."""
+
+import inspect
+import json
+import re
+from pathlib import Path
+
+import dqnkit as dq
+from dqnkit.backends.optimizers import Optimizer
+from dqnkit.envs.task import STEP_LISTS
+from dqnkit.experiments.config import ENV_KEYS, Train
+from dqnkit.learning.schedules import Schedule
+from dqnkit.rules.rule import Rule
+from dqnkit.settings import yaml_io
+from dqnkit.settings.validation import Component, describe, parameters
+
+PAGE = Path(__file__).parents[2] / "docs" / "config.md"
+FAMILIES = STEP_LISTS | {
+    "rule": Rule, "replay": dq.Sampler, "optimizer": Optimizer, "schedules": Schedule,
+    "exploration": dq.Persistent,
+}  # fmt: skip
+INTRO = f"""# Config reference
+
+<!-- Made by scripts/docs/{Path(__file__).name}. -->
+
+A config is YAML 1.2, with `seed` (0 by default) and the sections below. The keys of `env` and
+`agent` are also the keywords of `dq.DQN`, where `id` is `env` and `kwargs` is `env_kwargs`.
+`reference: {{name: score}}` adds known scores to reports. An override such as
+`agent.replay.capacity=1e6` has a YAML value. Your own code goes in as `file.py:Name`; see
+[extending](extending.md).
+
+A file is UTF-8 or UTF-16. It may have {yaml_io.MAX_BYTES // 1024} KiB, {yaml_io.MAX_DEPTH} levels
+of nesting, and {yaml_io.MAX_VALUES:,} values with its aliases expanded.
+"""
+PARTS = """## Parts
+
+A part is `{kind: NAME, key: value}`, or just `NAME`; in Python it is also a class, such as
+`dq.Prioritized(100_000)`. In the three lists, `{NAME: value}` and `{NAME: [values]}` give its
+settings in order.
+"""
+
+
+def shown(default: object) -> str:
+    if default is inspect.Parameter.empty:
+        return "required"
+    return json.dumps(describe(default)).replace('"', "")
+
+
+def keys(title: str, owner: type, names: dict[str, str]) -> str:
+    text = re.sub(r"\n {8}", " ", inspect.getdoc(owner))
+    meanings = dict(re.findall(r"^ {4}(\w+): (.*)$", text, re.MULTILINE))
+    defaults = {name: shown(parameter.default) for name, parameter in parameters(owner).items()}
+    rows = [
+        f"| `{key}` | `{defaults[name]}` | {meanings.get(name, 'As above.')} |\n"
+        for key, name in names.items()
+    ]
+    return f"## {title}\n\n| key | default | meaning |\n|---|---|---|\n{''.join(rows)}"
+
+
+def family(title: str, base: type[Component]) -> str:
+    rows = []
+    for name, kind in sorted(base.kinds().items()):
+        settings = ", ".join(f"`{key}` ({shown(p.default)})" for key, p in parameters(kind).items())
+        rows.append(f"| `{name}` | {settings} | {' '.join(inspect.getdoc(kind).split())} |\n")
+    return f"### {title}\n\n| kind | settings | meaning |\n|---|---|---|\n{''.join(rows)}"
+
+
+def page() -> str:
+    def own(owner: type) -> dict[str, str]:
+        return {n: n for n in parameters(owner) if n not in (*ENV_KEYS.values(), "seed")}
+
+    sections = [
+        keys("env", dq.DQN, ENV_KEYS),
+        keys("agent, with `kind: dqn` (the default)", dq.DQN, own(dq.DQN)),
+        keys("agent, with `kind: tabular`", dq.QLearning, own(dq.QLearning)),
+        keys("train", Train, own(Train)),
+    ]
+    return "\n".join([INTRO, *sections, PARTS, *map(family, FAMILIES, FAMILIES.values())])
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), "utf-8")

@@ -1,0 +1,5 @@
+"""Unity ML-Agents players."""
+
+from dqnkit.envs.unity.env import UnityEnv
+
+__all__ = ["UnityEnv"]

@@ -1,0 +1,167 @@
+"""A whole policy as one torch module, for export: preprocessing, encoding, network and rule."""
+
+import copy
+import functools
+import operator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from dqnkit.agents.policy import Policy
+from dqnkit.errors import opencv
+from dqnkit.learning.table import TableValues
+from dqnkit.networks.cnn import CNN
+from dqnkit.rules.categorical import Categorical
+from dqnkit.settings.validation import describe
+from dqnkit.spaces import preprocess
+from dqnkit.spaces.encoding import VECTOR, Leaf
+from dqnkit.spaces.preprocess import ImageStep
+
+_LAYOUTS = (preprocess.ChannelsFirst, preprocess.ChannelsLast, preprocess.Flatten)
+_LUMA = (9798, 19235, 3735)  # OpenCV's weights for 8-bit images, in 32,768ths
+
+
+class PolicyGraph(nn.Module):
+    """Takes a tensor for each array in an observation: (batch, ...), or (batch, frames, ...).
+
+    A step that the user wrote cannot be traced. It and the steps ahead of it stay outside, in
+    `before`, along with those that act on the env.
+    """
+
+    def __init__(self, policy: Policy) -> None:
+        super().__init__()
+        self.encoder = encoder = policy.encoder
+        self.steps, outside = _split(encoder.steps)
+        on_env = [
+            s for s in encoder.preprocess if isinstance(s, preprocess.Skip | preprocess.MaxPool)
+        ]
+        chosen = [step for step in outside if any(step is each for each in encoder.preprocess)]
+        self.before = describe(on_env + chosen)
+        self.actions = torch.from_numpy(policy.actions.many(np.arange(policy.actions.count)))
+
+        obs = copy.deepcopy(encoder.space).sample()
+        for step in outside:
+            obs = step(obs)
+        lead = (2, encoder.depth) if encoder.depth > 1 else (2,)
+        self.examples = {}
+        for leaf in encoder.leaves:
+            array = torch.tensor(np.array(functools.reduce(operator.getitem, leaf.path, obs)))
+            name = ".".join(["obs", *map(str, leaf.path)])
+            self.examples[name] = array.expand(*lead, *array.shape).contiguous()
+        is_table = isinstance(policy.values, TableValues)
+        self.values = _Table(policy.values) if is_table else _Network(policy.values)
+        self.one_hot = not is_table
+
+    def forward(self, arrays: list[Tensor]) -> tuple[Tensor, Tensor]:
+        encoder, parts, numbers = self.encoder, {}, []
+        for leaf, array in zip(encoder.leaves, arrays, strict=True):
+            frames = array.flatten(0, 1) if encoder.depth > 1 else array
+            is_bytes = frames.dtype == torch.uint8
+            frames = frames if leaf.is_category else frames.float()
+            for step in self.steps:
+                if preprocess.is_image(tuple(frames.shape[1:])) and not leaf.is_category:
+                    frames = _apply(step, frames, is_bytes)
+            if leaf.is_image:
+                parts[leaf.name] = frames.permute(0, 3, 1, 2)
+            else:
+                numbers.append(self._numbers(leaf, frames.reshape(-1, leaf.size)))
+        if numbers:
+            parts[VECTOR] = torch.cat(numbers, dim=1)
+        for name, part in parts.items():
+            part = part.reshape(-1, encoder.depth, part.shape[1:].numel())
+            if encoder.difference:
+                part = part[:, 1:] - part[:, :-1]
+            parts[name] = part.reshape(-1, *encoder.shapes[name])
+        q_values = self.values(parts)
+        return q_values, self.actions.index_select(0, q_values.argmax(dim=1))
+
+    def _numbers(self, leaf: Leaf, flat: Tensor) -> Tensor:
+        if not (leaf.is_category and self.one_hot):
+            return flat.float()
+        members = [np.arange(low, high + 1) for low, high in zip(leaf.low, leaf.high, strict=True)]
+        columns = np.repeat(np.arange(leaf.size), list(map(len, members)))
+        wanted = torch.tensor(np.concatenate(members).astype(np.int64))
+        return (flat.long().index_select(1, torch.tensor(columns)) == wanted).float()
+
+
+class _Network(nn.Module):
+    def __init__(self, values: Any) -> None:
+        super().__init__()
+        self.network = copy.deepcopy(values.learner.network).cpu()
+        self.rule = values.learner.rule
+        self.scales = {} if isinstance(self.network, CNN) else values.encoder.scales
+
+    def forward(self, parts: dict[str, Tensor]) -> Tensor:
+        parts = parts | {name: parts[name] * scale for name, scale in self.scales.items()}
+        outputs = self.network(parts if len(parts) > 1 else next(iter(parts.values())))
+        outputs = outputs.flatten(1).unflatten(1, (-1, self.rule.outputs_per_action))
+        if isinstance(self.rule, Categorical):
+            return (outputs.softmax(dim=2) * torch.tensor(self.rule.support)).sum(dim=2)
+        return outputs.mean(dim=2)
+
+
+class _Table(nn.Module):
+    def __init__(self, values: TableValues) -> None:
+        super().__init__()
+        self.table = torch.tensor(values.table)
+        self.low, self.density, counts = (torch.tensor(column) for column in values.axes.T)
+        self.last = counts - 1
+        self.strides = (counts.flip(0).cumprod(0).flip(0) / counts).long()
+        self.nudge = torch.full_like(counts, 1e-9)  # a value on an edge goes above it
+
+    def forward(self, parts: dict[str, Tensor]) -> Tensor:
+        places = (parts[VECTOR].flatten(1).double() - self.low) * self.density + self.nudge
+        places = places.maximum(torch.zeros_like(self.last)).minimum(self.last).long()
+        return self.table.index_select(0, (places * self.strides).sum(dim=1))
+
+
+def _split(steps: list[Any]) -> tuple[list[ImageStep], list[Any]]:
+    """The built-in steps at the end, and the rest."""
+    own = [i for i, step in enumerate(steps) if type(step).__module__ != preprocess.__name__]
+    cut = own[-1] + 1 if own else 0
+    return steps[cut:], steps[:cut]
+
+
+def _apply(step: ImageStep, images: Tensor, is_bytes: bool) -> Tensor:
+    """`step` on a batch of floats. Where they stand for bytes, it rounds as OpenCV does."""
+    match step:
+        case preprocess.Crop():
+            return images[:, step.top : step.bottom, step.left : step.right]
+        case preprocess.Background():
+            return ((images - step.level).abs() * step.gain).round().clamp(max=255)
+        case preprocess.Channel():
+            return images[..., step.index, None]
+        case preprocess.DarkerThan():
+            return 255 * (images < step.level).float()
+        case preprocess.Grey():
+            if images.shape[3] == 1:
+                return images
+            grey = (images[..., :3] * torch.tensor(_LUMA) / 2**15).sum(dim=3, keepdim=True)
+            return (grey + 0.5).floor() if is_bytes else grey
+        case preprocess.Resize():
+            return _resized(images, step.height, step.width, is_bytes)
+    assert isinstance(step, _LAYOUTS), step
+    shape = step.apply(np.zeros(images.shape[1:])).shape
+    stays = shape == images.shape[1:] and type(step) is not preprocess.ChannelsFirst
+    if isinstance(step, preprocess.ChannelsFirst) and images.ndim == 4 and not stays:
+        return images.permute(0, 2, 3, 1)
+    return images.reshape(-1, *shape)
+
+
+def _resized(images: Tensor, height: int, width: int, is_bytes: bool) -> Tensor:
+    """Resizing is linear, so OpenCV itself gives the matrices: it resizes identities."""
+    cv2, (rows, columns) = opencv(), images.shape[1:3]
+    grows = height > rows or width > columns  # on either axis, and OpenCV interpolates on both
+
+    def matrix(old: int, new: int) -> Tensor:
+        size = (old * (1 + grows), new)
+        resized = cv2.resize(np.eye(old, dtype=np.float32), size, interpolation=cv2.INTER_AREA)
+        return torch.tensor(resized[:, :: 1 + grows])
+
+    planes = matrix(rows, height) @ images.permute(0, 3, 1, 2) @ matrix(columns, width).T
+    if is_bytes:
+        is_halved = (rows, columns) == (2 * height, 2 * width)
+        planes = (planes + 0.5).floor() if is_halved else planes.round()
+    return planes.permute(0, 2, 3, 1)

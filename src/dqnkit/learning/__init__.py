@@ -1,0 +1,1 @@
+"""The core: it takes experience and gives actions, and knows no env."""

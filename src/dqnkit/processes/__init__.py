@@ -1,0 +1,1 @@
+"""Supervised child processes, and the signals that stop a run."""

@@ -1,0 +1,1 @@
+"""Checks settings, saves them as plain data, and imports those that name code."""

@@ -1,0 +1,1 @@
+"""Observations as bytes and as network inputs, actions as indices, and the step batch."""

@@ -1,0 +1,1 @@
+"""Shows a game and an agent's Q-values, in a window or a video."""

@@ -1,0 +1,27 @@
+"""The games' shipped policies and configs."""
+
+from contextlib import closing
+
+import pytest
+
+from dqnkit.experiments.config import Config
+from dqnkit.experiments.saved import SavedPolicy
+from dqnkit.settings.validation import describe
+
+
+@pytest.mark.parametrize(
+    ("name", "episodes", "least"), [("grid", 10_000, 4.2), ("flappy", 20, 850), ("banana", 100, 13)]
+)
+def test_a_shipped_policy_plays_well_and_comes_from_its_config(name, episodes, least):
+    saved = SavedPolicy(name)
+    with closing(saved.evaluator()) as evaluator:
+        assert evaluator(saved.policy().values.q_values, episodes, seed=7).mean >= least
+    config = Config.read(name)
+    for key, value in describe(config.keywords(only=config.settings)).items():
+        assert saved.settings[key] == value, "run scripts/docs/make_policies.py"
+
+
+def test_a_table_learns_flappy():
+    config = Config.read("flappy-tabular")
+    with config.kind(**config.keywords()) as agent:
+        assert agent.learn(1_000_000).evaluate(episodes=50).mean > 100
