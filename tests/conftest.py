@@ -1,5 +1,6 @@
 import logging
 import os
+from pathlib import Path
 
 import pytest
 
@@ -14,3 +15,18 @@ def logger_is_left_as_found():
     yield
     log = logging.getLogger("dqnkit")
     assert (log.handlers, log.propagate) == ([], True)
+
+
+@pytest.fixture
+def held_open(monkeypatch):
+    """The names of files that a reader has open. As on Windows, they cannot be replaced."""
+    names, replace = set(), Path.replace
+
+    def as_on_windows(source, target):
+        if Path(target).name in names and Path(target).exists():
+            raise PermissionError(13, "Access is denied")
+        return replace(source, target)
+
+    monkeypatch.setattr(Path, "replace", as_on_windows)
+    monkeypatch.setattr("dqnkit.storage.atomic.RETRY_SECONDS", ())
+    return names

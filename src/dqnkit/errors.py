@@ -20,6 +20,10 @@ class FileError(DqnkitError, ValueError):
     """A saved file or a run folder cannot be used."""
 
 
+class FileInUse(FileError):
+    """Another program has a file open, and Windows will not replace it."""
+
+
 class DivergenceError(DqnkitError, FloatingPointError):
     """The loss or its gradient stopped being finite."""
 

@@ -1,5 +1,6 @@
 """The command line. Commands import what they need when they run, so that `--help` is quick."""
 
+import errno
 import shlex
 import signal
 import sys
@@ -30,7 +31,9 @@ app.command()(games.check_env)
 def main() -> None:
     # A script's background job starts with SIGINT ignored, yet a run stops for it: fail as usual.
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    signal.signal(signal.SIGTERM, _exit)
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, _exit)
     try:
         app(prog_name="dqnkit")
     except UntrustedCode as error:
@@ -38,3 +41,11 @@ def main() -> None:
         sys.exit(f"error: {error}. If you trust it, run: {command}")
     except DqnkitError as error:
         sys.exit(f"error: {error}")
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        sys.exit(f"error: the disk is full: {error}")
+
+
+def _exit(number: int, frame: object) -> None:
+    sys.exit(128 + number)

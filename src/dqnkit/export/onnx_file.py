@@ -14,7 +14,7 @@ from dqnkit.agents.policy import Policy
 from dqnkit.errors import SettingError, require
 from dqnkit.export.onnx_graph import PolicyGraph
 from dqnkit.settings.validation import describe
-from dqnkit.storage.files import replacing
+from dqnkit.storage.atomic import replacing
 
 OPSET = 18
 SETTINGS = ("env", "env_kwargs", "wrappers", "preprocess")  # that the metadata holds

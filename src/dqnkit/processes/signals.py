@@ -1,4 +1,4 @@
-"""Holds Ctrl+C and SIGTERM back until the work at hand is whole."""
+"""Holds Ctrl+C, SIGTERM and SIGHUP back until the work at hand is whole."""
 
 import _signal  # `signal.signal` without its conversions to enums, which cost five times as much
 import signal
@@ -8,13 +8,19 @@ from contextlib import contextmanager, suppress
 from types import FrameType
 from typing import Any
 
+_HANGUP = getattr(signal, "SIGHUP", None)  # Windows has none
+
 
 class _Interrupted(BaseException):
     pass
 
 
 class HeldSignals:
-    """Notes a signal in `caught`, and delivers it on exit. A second one is delivered at once."""
+    """Notes a signal in `caught`, and delivers it on exit.
+
+    A second one raises `KeyboardInterrupt` at once. That ends a wait for a hung env, and still lets
+    the callers save their work.
+    """
 
     def __init__(self) -> None:
         self.caught: int | None = None
@@ -26,10 +32,16 @@ class HeldSignals:
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGINT, signal.SIGTERM):
                 self._handlers[number] = _signal.signal(number, self._note)
+            if _HANGUP and _signal.getsignal(_HANGUP) != _signal.SIG_IGN:  # as under `nohup`
+                self._handlers[_HANGUP] = _signal.signal(_HANGUP, self._note)
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._release()
+        handlers, self._handlers = self._handlers, {}
+        for number, handler in handlers.items():
+            _signal.signal(number, _signal.SIG_DFL if handler is None else handler)
+        if self.caught is not None:
+            signal.raise_signal(self.caught)
 
     @contextmanager
     def interruptible(self) -> Iterator[None]:
@@ -43,14 +55,7 @@ class HeldSignals:
 
     def _note(self, number: int, frame: FrameType | None) -> None:
         is_second, self.caught = self.caught is not None, number
-        if is_second:
-            self._release()
-        elif self._interruptible:
+        if is_second and number != _HANGUP:  # a closing terminal and its shell each send one
+            raise KeyboardInterrupt
+        if self._interruptible:
             raise _Interrupted
-
-    def _release(self) -> None:
-        handlers, self._handlers = self._handlers, {}
-        for number, handler in handlers.items():
-            _signal.signal(number, _signal.SIG_DFL if handler is None else handler)
-        if handlers and self.caught is not None:
-            signal.raise_signal(self.caught)

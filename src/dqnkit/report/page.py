@@ -11,7 +11,7 @@ from dqnkit.errors import FileError
 from dqnkit.report.charts import SHOWN, charts, colour, known_scores
 from dqnkit.report.groups import Group, as_text, group, mean_last, number
 from dqnkit.report.records import Metric, Places, Record, read
-from dqnkit.storage.files import replacing
+from dqnkit.storage.atomic import replacing
 
 _TEMPLATE = Path(__file__).with_name("page.html")
 

@@ -1,12 +1,10 @@
 """Saved files: a tree of plain data and arrays, in safetensors. Reading one runs no code."""
 
 import json
-import os
-import shutil
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+import zlib
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import safetensors.numpy
@@ -14,6 +12,7 @@ from safetensors import SafetensorError, safe_open
 
 from dqnkit.errors import FileError
 from dqnkit.kernels import Array
+from dqnkit.storage.atomic import replacing
 
 FORMAT = 1
 _DTYPES = {"BOOL": "?"} | {
@@ -21,30 +20,14 @@ _DTYPES = {"BOOL": "?"} | {
 }
 
 
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A path to write to, which takes the place of `path` only once it is whole and on disk."""
-    scratch = path.with_name(
-        f".{path.name}.partial"
-    )  # a folder: writers may add files of their own
-    try:
-        shutil.rmtree(scratch, ignore_errors=True)
-        scratch.mkdir(parents=True)
-        yield scratch / path.name
-        with (scratch / path.name).open("r+b") as file:
-            os.fsync(file.fileno())
-        (scratch / path.name).replace(path)
-    except (OSError, SafetensorError) as error:
-        raise FileError(f"{path} could not be written, and is as it was: {error}") from error
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
-
-
-def write(path: Path, tree: dict[str, Any]) -> None:
-    """Contiguous arrays go to disk straight from their own memory."""
+def write(path: Path, tree: dict[str, Any], spare: bool = False) -> None:
+    """Contiguous arrays go to disk straight from their own memory. For `spare`, see `replacing`."""
     arrays: dict[str, Array] = {}
-    metadata = {"dqnkit_format": str(FORMAT), "tree": json.dumps(_split(tree, "", arrays))}
-    with replacing(path) as partial:
+    text = json.dumps(_split(tree, "", arrays))
+    checksums = {"tree": zlib.crc32(text.encode())}
+    checksums |= {f"${name}": _checksum(array) for name, array in arrays.items()}
+    metadata = {"dqnkit_format": str(FORMAT), "tree": text, "checksums": json.dumps(checksums)}
+    with replacing(path, spare) as partial:
         safetensors.numpy.save_file(arrays, partial, metadata)
         partial.chmod(partial.parent.stat().st_mode & 0o666)  # the user's umask, not 0600
 
@@ -53,8 +36,20 @@ def require_savable(state: Any, name: str) -> None:
     _split(state, name, {})
 
 
+class _Required(dict[str, Any]):
+    """Part of a file's header. A key that it lacks means damage."""
+
+    path: Path
+
+    def __missing__(self, key: str) -> NoReturn:
+        raise FileError(f"{self.path} is damaged: it lacks {key!r}")
+
+
 class SavedFile:
-    """An open file, whose branches are read on demand. It stays valid if the path is replaced."""
+    """An open file, whose branches are read on demand. It stays valid if the path is replaced.
+
+    Whatever is read is checked against its checksum. Files of format 1 have none.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -64,28 +59,41 @@ class SavedFile:
         except (OSError, SafetensorError) as error:
             raise FileError(f"{path} is cut off, damaged or not a dqnkit file: {error}") from error
         size = int.from_bytes(self._file.read(8), "little")
-        self._entries, self._start = json.loads(self._file.read(size)), 8 + size
+        self._entries, self._start = self._required(json.loads(self._file.read(size))), 8 + size
 
     def __enter__(self) -> "SavedFile":
-        metadata = self._entries.get("__metadata__", {})
-        version = metadata.get("dqnkit_format")
         try:
-            if version is None:
-                raise FileError(f"{self.path} is a safetensors file, but not one of dqnkit's")
-            if version != str(FORMAT):
-                raise FileError(
-                    f"{self.path} has format {version}, newer than {FORMAT}: upgrade dqnkit"
-                )
-            self.tree: dict[str, Any] = json.loads(metadata["tree"])
-        except (ValueError, KeyError) as error:
-            self.__exit__(type(error), error)
+            self.tree = self._required(self._open_tree(self._entries.get("__metadata__", {})))
+        except FileError:
+            self._file.close()
             raise
+        except (ValueError, KeyError, TypeError) as error:
+            self._file.close()
+            raise FileError(f"{self.path} is damaged: {error!r}") from error
         return self
 
-    def __exit__(self, kind: object, error: BaseException | None, *_: object) -> None:
+    def __exit__(self, *_: object) -> None:
         self._file.close()
-        if isinstance(error, KeyError | json.JSONDecodeError):
-            raise FileError(f"{self.path} is damaged: {error!r}") from error
+
+    def _open_tree(self, metadata: dict[str, str]) -> dict[str, Any]:
+        if (version := metadata.get("dqnkit_format")) is None:
+            raise FileError(f"{self.path} is a safetensors file, but not one of dqnkit's")
+        if int(version) > FORMAT:
+            raise FileError(
+                f"{self.path} has format {version}, newer than {FORMAT}: upgrade dqnkit"
+            )
+        self._checksums = None
+        if version != "1" or "checksums" in metadata:
+            self._checksums = self._required(json.loads(metadata["checksums"]))
+            if self._checksums["tree"] != zlib.crc32(metadata["tree"].encode()):
+                raise FileError(f"{self.path} is damaged: its header has changed")
+        tree: dict[str, Any] = json.loads(metadata["tree"])
+        return tree
+
+    def _required(self, entries: dict[str, Any]) -> _Required:
+        required = _Required(entries)
+        required.path = self.path
+        return required
 
     def read(self, branch: str, into: Mapping[str, Array] | None = None) -> Any:
         """A branch with its arrays. Those named in `into` are read into its first rows."""
@@ -118,14 +126,21 @@ class SavedFile:
         self._file.seek(self._start + entry["data_offsets"][0])
         if self._file.readinto(array.reshape(-1).view(np.uint8).data) != array.nbytes:
             raise FileError(f"{self.path} is cut off")
+        if self._checksums and self._checksums[f"${name}"] != _checksum(array):
+            raise FileError(f"{self.path} is damaged: {name} has changed since it was written")
         return array
+
+
+def _checksum(array: Array) -> int:
+    layout = zlib.crc32(f"{array.dtype.name}{array.shape}".encode())
+    return zlib.crc32(array.reshape(-1).view(np.uint8).data, layout)
 
 
 def _split(node: Any, name: str, arrays: dict[str, Array]) -> Any:
     """`node` as JSON data, with its arrays moved to `arrays`."""
     prefix = f"{name}/" if name else ""
     if isinstance(node, np.ndarray | np.generic) and node.dtype.kind in "biuf":
-        arrays[name] = np.asarray(node, order="C")
+        arrays[name] = np.asarray(node, node.dtype.newbyteorder("<"), order="C")
         return {"$array" if isinstance(node, np.ndarray) else "$scalar": name}
     if isinstance(node, dict):
         if all(isinstance(key, str) and not {"$", "/"} & {*key} for key in node):

@@ -15,7 +15,7 @@ from typing import Any
 import filelock
 
 from dqnkit.errors import FileError, require
-from dqnkit.storage.files import replacing
+from dqnkit.storage.atomic import replacing
 
 CONFIG = "config.yaml"
 CHECKPOINT = "checkpoint.safetensors"

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from dqnkit.errors import FileError, SettingError, require
 from dqnkit.kernels import Array
-from dqnkit.storage.files import replacing
+from dqnkit.storage.atomic import replacing
 
 MAX_GIF_FPS = 25  # browsers slow a faster one down
 

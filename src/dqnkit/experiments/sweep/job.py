@@ -11,7 +11,7 @@ from dqnkit.experiments.config import Config
 from dqnkit.experiments.sweep import runner
 from dqnkit.experiments.sweep.runner import Status
 from dqnkit.experiments.sweep.workers import Lost, Stopped, Workers
-from dqnkit.storage.files import replacing
+from dqnkit.storage.atomic import replacing
 from dqnkit.storage.run_folder import CHECKPOINT
 
 log = logging.getLogger("dqnkit")

@@ -13,7 +13,7 @@ from dqnkit.errors import FileError, SettingError
 from dqnkit.experiments.sweep.space import Point
 from dqnkit.report import groups
 from dqnkit.report.records import Metric, Record
-from dqnkit.storage.files import replacing
+from dqnkit.storage.atomic import replacing
 from dqnkit.storage.run_folder import CONFIG, REPORT
 
 LEDGER, RESULTS, BEST_CONFIG = "sweep.json", "results.csv", "best.yaml"
