@@ -1,11 +1,13 @@
-"""What is particular to ALE's games: defaults, frame skip, no-op starts and Skiing's gates."""
+"""What is particular to ALE's games: defaults, frame skip, state, scores and Skiing's gates."""
 
-from dataclasses import dataclass
+import copy
+from dataclasses import dataclass, replace
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
+from dqnkit.envs.layers import layers
 from dqnkit.envs.rewards import Reward
 from dqnkit.envs.wrappers import Wrapper
 from dqnkit.errors import SettingError
@@ -14,6 +16,14 @@ from dqnkit.settings.validation import Count
 from dqnkit.spaces.preprocess import Grey, MaxPool, Preprocess, Resize, Skip, Stack, is_image
 
 SCREEN_WIDTH = 160
+STALL_STEPS = 500  # half a minute of play with no reward and no new screen
+_EMULATOR_SETTINGS = {
+    "repeat_action_probability": "Float",
+    "max_num_frames_per_episode": "Int",
+    "color_averaging": "Bool",
+}
+# With these, ALE's vector env gives the game's own scores, for whole games.
+_RAW = {"reward_clipping": False, "episodic_life": False, "life_loss_info": False}
 
 
 def register() -> None:
@@ -25,6 +35,63 @@ def register() -> None:
 
 def is_atari(env: Any) -> bool:
     return hasattr(getattr(env, "unwrapped", None), "ale")
+
+
+def is_vector(thing: object) -> bool:
+    """Whether it is ALE's own vector env, bare."""
+    return type(thing).__name__ == "AtariVectorEnv" and hasattr(thing, "ale")
+
+
+def vector_kwargs(core: Any) -> dict[str, Any]:
+    """What ALE's vector env was made with. It keeps no record but the one in its `spec`."""
+    if core.spec is None:
+        raise SettingError(
+            "env: make ALE's vector env with gym.make_vec, since AtariVectorEnv does not tell "
+            "whether it clips its rewards"
+        )
+    return {"reward_clipping": True, **core.spec.kwargs}
+
+
+def remade(core: Any, **changes: Any) -> Any:
+    """A new ALE vector env like `core`."""
+    kwargs = vector_kwargs(core) | changes
+    return gym.make_vec(replace(core.spec, kwargs=kwargs))
+
+
+def with_raw_scores(env: Any) -> Any:
+    """ALE's vector env `env`, or one like it that neither clips rewards nor ends at a life."""
+    *wrappers, core = layers(env)
+    if not any(vector_kwargs(core).get(name) for name in _RAW):
+        return env
+    env = remade(core, **_RAW)
+    for wrapper in map(copy.copy, reversed(wrappers)):
+        wrapper.env, env = env, wrapper
+    return env
+
+
+def emulator_settings(core: Any) -> dict[str, Any]:
+    """What may have been set on `core.ale`. Nothing for other envs."""
+    kinds = _EMULATOR_SETTINGS if is_atari(core) else {}
+    return {name: getattr(core.ale, f"get{kind}")(name) for name, kind in kinds.items()}
+
+
+def set_emulator_settings(core: Any, settings: dict[str, Any]) -> None:
+    for name, value in settings.items():
+        getattr(core.ale, f"set{_EMULATOR_SETTINGS[name]}")(name, value)
+
+
+def get_state(core: Any) -> dict[str, Any]:
+    """The emulator between two games. It lacks the sticky previous action, which a reset clears."""
+    emulator = np.frombuffer(core.ale.cloneState(include_rng=True).serialize(), np.uint8)
+    return {"emulator": emulator, "random": core.np_random.bit_generator.state}
+
+
+def set_state(core: Any, state: dict[str, Any]) -> None:
+    import ale_py
+
+    if "emulator" in state:  # format 1 has the generator alone, which serves a game without chance
+        core.ale.restoreState(ale_py.ALEState(state["emulator"].tobytes()))
+    core.np_random.bit_generator.state = state.get("random", state)
 
 
 def default_preprocess(env: Any, owns_skip: bool) -> list[Preprocess]:

@@ -6,7 +6,9 @@ from typing import Any
 
 import gymnasium as gym
 
+from dqnkit.envs.masks import MaskReader
 from dqnkit.errors import EnvError
+from dqnkit.spaces.actions import Actions
 
 
 class NotAnEnv(EnvError):
@@ -31,12 +33,19 @@ def old_api_faults(env: Any) -> list[str]:
         result = env.reset()
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
             faults.append("reset returns no info: return obs, {}")
-        result = env.step(env.action_space.sample())
+        result = env.step(_legal_action(env, result))
         if fault := step_fault(result):
             faults.append(fault)
         elif not isinstance(result[4], dict):
             faults.append(f"step returns {result[4]!r:.80} as info: return a dict, such as {{}}")
     return faults
+
+
+def _legal_action(env: Any, first: Any) -> Any:
+    with suppress(Exception):
+        actions = Actions(env.action_space)
+        return actions.one(int(actions.mask(MaskReader(env)(*first)).argmax()))
+    return env.action_space.sample()
 
 
 def step_fault(result: Any) -> str | None:

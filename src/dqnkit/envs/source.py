@@ -1,19 +1,23 @@
 """Makes envs from whatever the user gave: an id, a class, a factory or an instance."""
 
-import copy
-from collections.abc import Callable, Sequence
+import inspect
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import gymnasium as gym
-from gymnasium.envs.registration import EnvSpec
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 from gymnasium.vector import VectorEnv
 
 from dqnkit.envs import atari
 from dqnkit.envs.contract import NotAnEnv, old_api_faults
+from dqnkit.envs.copying import copy_env, copy_with, portable
+from dqnkit.envs.layers import layers, time_limit
 from dqnkit.envs.wrappers import FrameSkip
 from dqnkit.errors import EnvError, SettingError, require
 from dqnkit.spaces.preprocess import MaxPool, Skip
+
+_MAKE_KEYWORDS = {"max_episode_steps", "disable_env_checker"}  # `gym.make` takes these itself
 
 
 @dataclass
@@ -30,6 +34,16 @@ class EnvSource:
         """A new env, with its wrappers."""
         return self.wrap(self.make_bare(**extra_kwargs))
 
+    def make_another(self, seed: int) -> Any:
+        """One more env to train on. An instance's copy draws other random numbers, from `seed`."""
+        if not self.is_instance:
+            return self.make()
+        env, wrappers = copy_with(self.env, self.wrappers, seed)
+        return replace(self, wrappers=wrappers).wrap(env)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"env": portable(self.env)}
+
     @property
     def is_instance(self) -> bool:
         return not isinstance(self.env, str | type) and hasattr(self.env, "step")
@@ -39,13 +53,19 @@ class EnvSource:
         if self.is_instance:
             if self.kwargs:
                 raise SettingError("env_kwargs cannot change an env that is already made")
-            env = self.env if original else _copy(self.env)
+            env = self.env if original else copy_env(self.env)
         elif isinstance(self.env, str):
             env = self._make_registered(self.kwargs | extra_kwargs)
         elif callable(self.env):
-            env = _call(self.env, self.kwargs | extra_kwargs)
+            try:
+                env = self.env(**self.kwargs | extra_kwargs)
+            except TypeError:
+                _require_fit(self.env, self.kwargs | extra_kwargs)
+                raise
         else:
             raise SettingError(f"env must be an id, a class, a factory or an env, not {self.env!r}")
+        if atari.is_vector(getattr(env, "unwrapped", None)):
+            return atari.with_raw_scores(env)
         if not isinstance(env, VectorEnv):
             spaces = (getattr(env, name, None) for name in ("observation_space", "action_space"))
             if not isinstance(env, gym.Env) or not all(isinstance(s, gym.Space) for s in spaces):
@@ -59,11 +79,8 @@ class EnvSource:
             raise SettingError("preprocess: max_pool needs a skip of 2 or more")
         if isinstance(env, VectorEnv) and skip:
             raise SettingError("preprocess: skip needs single envs, not a VectorEnv")
-        if skip and atari.is_atari(env):
-            atari.set_frame_skip(env, 1 if max_pool else skip)
-            skip *= max_pool
-        if skip:
-            env = FrameSkip(env, skip, max_pool)
+        if skip and not any(isinstance(layer, FrameSkip) for layer in layers(env)):
+            env = _skipping(env, skip, max_pool)
         for wrapper in self.wrappers:
             env = wrapper(env)
         return env
@@ -90,29 +107,35 @@ class EnvSource:
         if not self.spec and (spec := gym.registry.get(self.env)):
             self.spec = replace(spec, order_enforce=False)  # pools always reset first
         try:
-            return _call(
-                gym.make, {"id": self.spec or self.env, "disable_env_checker": True, **kwargs}
-            )
+            return gym.make(self.spec or self.env, **{"disable_env_checker": True, **kwargs})
         except (gym.error.Error, ModuleNotFoundError) as error:
-            if "Box2D" in str(error):
+            if self.spec and str(self.spec.entry_point).startswith("gymnasium.envs.box2d"):
                 require("Box2D", "box2d")
             raise EnvError(f"{self.env} cannot be made: {error}") from error
-
-
-def _call(factory: Callable[..., Any], kwargs: dict[str, Any]) -> Any:
-    try:
-        return factory(**kwargs)
-    except TypeError as error:
-        if "argument" not in str(error):
+        except TypeError:
+            if spec := self.spec or gym.registry.get(self.env.rpartition(":")[2]):
+                entry = spec.entry_point
+                own = {name: kwargs[name] for name in kwargs.keys() - _MAKE_KEYWORDS}
+                creator = load_env_creator(entry) if isinstance(entry, str) else entry
+                _require_fit(creator, spec.kwargs | own)
             raise
-        raise SettingError(f"the env's kwargs do not fit it: {error}") from error
 
 
-def _copy(env: Any) -> Any:
+def _skipping(env: gym.Env[Any, Any], frames: int, max_pool: bool) -> gym.Env[Any, Any]:
+    if not atari.is_atari(env):
+        return FrameSkip(env, frames, max_pool)
+    atari.set_frame_skip(env, 1 if max_pool else frames)
+    if not max_pool:
+        return env
+    if type(env) is gym.wrappers.TimeLimit:  # it counted whole steps, and must not count frames
+        return gym.wrappers.TimeLimit(FrameSkip(env.env, frames, True), time_limit(env))
+    return FrameSkip(env, frames, True)
+
+
+def _require_fit(factory: Any, kwargs: dict[str, Any]) -> None:
+    """After a `TypeError`: was it the arguments, and not the env's own code?"""
     try:
-        return copy.deepcopy(env)
-    except Exception as error:
-        raise EnvError(
-            f"a second env is needed, and this one cannot be copied ({error}): "
-            "pass a factory, such as lambda: MyEnv(...), in place of the instance"
-        ) from error
+        inspect.signature(factory).bind_partial(**kwargs)  # a misspelt name is the better hint
+        inspect.signature(factory).bind(**kwargs)
+    except TypeError as error:
+        raise SettingError(f"the env's kwargs do not fit it: {error}") from None

@@ -158,7 +158,7 @@ def _dumps(value: Any) -> bytes:
     try:
         return pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
     except (pickle.PicklingError, AttributeError):  # a class or function from the user's script
-        return cloudpickle.dumps(value)
+        return bytes(cloudpickle.dumps(value))
 
 
 def _start(end: socket.socket) -> ChildProcess:

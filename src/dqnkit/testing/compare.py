@@ -12,7 +12,8 @@ _LARGEST_KEPT = 2048  # bytes; of a larger array only a checksum is kept
 
 def snapshot(step: Step) -> Step:
     """A copy that is small enough to keep for thousands of steps. Of `info`, it holds the mask."""
-    return Step(*map(_kept, step._replace(info={"action_mask": step.mask})))
+    mask = None if step.terminated or step.truncated else step.mask  # not every env has one then
+    return Step(*map(_kept, step._replace(info={"action_mask": mask})))
 
 
 def _kept(value: Any) -> Any:

@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.utils import env_checker
 
+from dqnkit.envs.masks import MaskReader
 from dqnkit.errors import DqnkitError
 from dqnkit.spaces.actions import Actions
 from dqnkit.spaces.encoding import Encoder, FrameWriter
@@ -20,23 +21,24 @@ from dqnkit.testing.episodes import Step, random_action
 Problems = Iterator[tuple[str, str]]  # (check, what is wrong)
 
 
-class _LegalActions(gym.Wrapper[Any, Any, Any, Any]):
-    """Gymnasium's checker ignores masks, and takes a numpy False for a truncation."""
+class _ForGymnasium(gym.Wrapper[Any, Any, Any, Any]):
+    """Gymnasium's checker ignores masks, takes a numpy False for a truncation, and cannot compare
+    all that an `info` may hold, such as a DataFrame."""
 
     def __init__(self, env: gym.Env[Any, Any], actions: Actions) -> None:
         super().__init__(env)
-        self._actions = actions
+        self._actions, self._read_mask = actions, MaskReader(env)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         obs, info = self.env.reset(seed=seed, options=options)
-        self._last = Step(obs, 0.0, False, False, info)
-        return obs, info
+        self._last = Step(obs, 0.0, False, False, info).with_mask(self._read_mask)
+        return obs, {}
 
     def step(self, action: Any) -> Any:
         if self._last.mask is not None:
             action = random_action(self._actions, self._last, np.random.default_rng(0))
-        self._last = Step(*self.env.step(action))
-        return tuple(self._last._replace(truncated=bool(self._last.truncated)))
+        self._last = Step(*self.env.step(action)).with_mask(self._read_mask)
+        return tuple(self._last._replace(truncated=bool(self._last.truncated), info={}))
 
 
 def gymnasium_problem(env: gym.Env[Any, Any], actions: Actions, seed: int) -> str | None:
@@ -44,7 +46,7 @@ def gymnasium_problem(env: gym.Env[Any, Any], actions: Actions, seed: int) -> st
     try:
         with warnings.catch_warnings(action="ignore"):  # advice, or faults that the kit names
             env_checker.check_env(
-                _LegalActions(env, actions), skip_render_check=True, skip_close_check=True
+                _ForGymnasium(env, actions), skip_render_check=True, skip_close_check=True
             )
     except Exception as error:
         return str(error) if isinstance(error, AssertionError) else repr(error)

@@ -10,6 +10,7 @@ import gymnasium as gym
 import numpy as np
 
 from dqnkit.envs.contract import step_fault
+from dqnkit.envs.masks import MaskReader
 from dqnkit.envs.source import EnvSource
 from dqnkit.errors import EnvError
 from dqnkit.spaces.actions import Actions
@@ -37,6 +38,15 @@ class Step(NamedTuple):
     @property
     def mask(self) -> Any:
         return self.info.get("action_mask")
+
+    def with_mask(self, read_mask: MaskReader) -> "Step":
+        """With its mask in `info["action_mask"]`, wherever the env has put it."""
+        if not isinstance(self.info, dict):
+            return self
+        mask = read_mask(
+            self.obs, self.info, bool(np.any(self.terminated) or np.any(self.truncated))
+        )
+        return self if mask is self.mask else self._replace(info=self.info | {"action_mask": mask})
 
 
 @dataclasses.dataclass
@@ -96,7 +106,8 @@ def run(
     Each action joins `episode.actions` before it is taken.
     """
     obs, info = env.reset(seed=episode.seed)
-    step = Step(obs, 0.0, False, False, info)
+    read_mask = MaskReader(env)
+    step = Step(obs, 0.0, False, False, info).with_mask(read_mask)
     yield step
     if isinstance(script, Actions):
         random = np.random.default_rng([episode.seed or 0, 1])  # not the env's own stream
@@ -108,7 +119,7 @@ def run(
         result = env.step(_as_member(action, env.action_space))
         if fault := step_fault(result):
             raise NotAStep(fault)
-        step = Step(*result)
+        step = Step(*result).with_mask(read_mask)
         yield step
         if step.is_last:
             return

@@ -23,8 +23,9 @@ CHECKS = {
     "np.array(values, dtype=np.float32).",
     "reward": "Return one finite number. Look for a division by zero, or a branch that sets none.",
     "flags": "Return terminated and truncated as bools, and info as a dict.",
-    "mask": 'In reset and in every step, set info["action_mask"] to one 0 or 1 for each action. '
-    "Allow at least one, or end the episode.",
+    "mask": "After reset and after every step, give one 0 or 1 for each action, in "
+    'info["action_mask"], from action_masks() or in the observation. Allow at least one, or end '
+    "the episode.",
     "reuse": "Return a new array each time, such as self.state.copy().",
     "endless": "Return truncated=True after a step limit, or wrap the env in "
     "gymnasium.wrappers.TimeLimit. If episodes really are this long, raise max_steps.",
@@ -88,4 +89,4 @@ def crash(error: Exception) -> str:
 
 
 def _package(frame: FrameType) -> str:
-    return frame.f_globals.get("__name__", "").partition(".")[0]
+    return str(frame.f_globals.get("__name__", "")).partition(".")[0]

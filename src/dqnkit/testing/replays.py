@@ -12,6 +12,7 @@ import numpy as np
 from gymnasium.vector.utils import iterate
 
 from dqnkit.envs import state as env_state
+from dqnkit.envs.masks import MaskReader, VectorMaskReader
 from dqnkit.envs.source import EnvSource
 from dqnkit.errors import FileError, SettingError
 from dqnkit.storage import files
@@ -127,13 +128,13 @@ class Replays:
         batches = [[episode] for episode in self.seeded[:FEW]] + [self.seeded[:VECTOR_SIZE]]
         for batch in batches:
             with closing(make(len(batch))) as envs:
-                lanes = _side_by_side(envs, batch)
-            found = [_compare(*pair, VECTOR_TOLERANCE) for pair in zip(lanes, batch, strict=True)]
+                played = _side_by_side(envs, batch)
+            found = [_compare(*pair, VECTOR_TOLERANCE) for pair in zip(played, batch, strict=True)]
             if len(batch) > 1 and any(each and each[0] == 0 for each in found):
                 return None  # it shares one generator, so only a batch of one can be compared
-            for lane, (episode, each) in enumerate(zip(batch, found, strict=True)):
+            for row, (episode, each) in enumerate(zip(batch, found, strict=True)):
                 if each:
-                    problem = f"In env {lane} of {len(batch)}: {each[1]} as in the single env."
+                    problem = f"In env {row} of {len(batch)}: {each[1]} as in the single env."
                     return problem, [episode.until(each[0])]
         return None
 
@@ -183,34 +184,35 @@ def _compare(
 
 def _go_on(env: gym.Env[Any, Any], actions: list[Any]) -> Iterator[Step]:
     for action in actions:
-        yield snapshot(Step(*env.step(action)))
+        yield snapshot(Step(*env.step(action)).with_mask(MaskReader(env)))
     yield from _again(env, Episode(None))
 
 
 def _through_a_file(state: Any) -> Any:
     with TemporaryDirectory() as folder:
         path = Path(folder, "state.safetensors")
-        files.write(path, {"state": state})
+        files.write(path, {"state": env_state.packed(state)})
         with files.SavedFile(path) as saved:
-            return saved.read("state")
+            return env_state.unpacked(saved.read("state"))
 
 
 def _side_by_side(envs: Any, batch: list[Episode]) -> list[list[Step]]:
     """Each episode's actions in one env of `envs`, until the shortest is over."""
     obs, info = envs.reset(seed=batch[0].seed)
-    rows = [_split(envs, obs, *np.zeros((3, len(batch))), info)]
+    read_masks = VectorMaskReader(envs)
+    steps = [_split(envs, read_masks, obs, *np.zeros((3, len(batch))), info)]
     for actions in zip(*(episode.actions for episode in batch), strict=False):
-        rows.append(_split(envs, *envs.step(np.array(actions))))
-    return [list(lane) for lane in zip(*rows, strict=True)]
+        steps.append(_split(envs, read_masks, *envs.step(np.array(actions))))
+    return [list(episode) for episode in zip(*steps, strict=True)]
 
 
-def _split(envs: Any, obs: Any, *outcome: Any) -> list[Step]:
+def _split(envs: Any, read_masks: VectorMaskReader, obs: Any, *outcome: Any) -> list[Step]:
     *columns, info = outcome
+    masks = read_masks(obs, info, np.logical_or(*columns[1:]))
     steps = []
-    for lane, row in enumerate(zip(iterate(envs.observation_space, obs), *columns, strict=True)):
-        step, own_info = Step._make([*row, info]), info
+    for row, values in enumerate(zip(iterate(envs.observation_space, obs), *columns, strict=True)):
+        step, mask = Step._make([*values, info]), None if masks is None else masks[row]
         if step.is_last and "final_obs" in info:  # this kind of vector env has already reset
-            step, own_info = step._replace(obs=info["final_obs"][lane]), info["final_info"]
-        mask = own_info["action_mask"][lane] if "action_mask" in own_info else None
+            step = step._replace(obs=info["final_obs"][row])
         steps.append(snapshot(step._replace(info={"action_mask": mask})))
     return steps

@@ -143,7 +143,7 @@ _CRESCENT = np.concatenate([_ARC, (0.25 * _ARC.real + 0.2 + 1j * _ARC.imag)[::-1
 
 def _pixels(points: Any) -> Array:
     """Places in the arena, given as complex numbers, on the screen."""
-    return np.stack([np.real(points), -np.imag(points)], axis=-1) * _ZOOM + _SIZE / 2
+    return np.asarray(np.stack([np.real(points), -np.imag(points)], -1) * _ZOOM + _SIZE / 2)
 
 
 def draw(state: Any) -> Array:

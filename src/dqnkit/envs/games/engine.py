@@ -118,7 +118,7 @@ class Boards:
         return EnvError(f"{action!r} is not an action of {self.game}. Use one of {choices}.")
 
     def draw(self, board: int) -> Array:
-        return _rules(self.game).draw(self.states.view(np.recarray)[board])
+        return np.asarray(_rules(self.game).draw(self.states.view(np.recarray)[board]))
 
     def get_state(self) -> dict[str, Array]:
         return {name: self.states[name].copy() for name in self.states.dtype.names or ()}

@@ -117,7 +117,7 @@ def _draw_bird(canvas: Canvas, y: float, velocity: float) -> None:
     axes = np.array([[np.cos(tilt), np.sin(tilt)], [-np.sin(tilt), np.cos(tilt)]])
 
     def placed(points: Any) -> Array:
-        return np.array(points) @ axes + (_BIRD_X, y)
+        return np.asarray(np.array(points) @ axes + (_BIRD_X, y))
 
     canvas.polygon(placed([(-8, 0), (-19, -6), (-17, 4)]), (226, 140, 26))
     canvas.disc((_BIRD_X, y), _BIRD_RADIUS + 1, (120, 78, 16))

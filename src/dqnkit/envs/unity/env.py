@@ -61,7 +61,8 @@ class UnityEnv(gym.Env[np.ndarray, Any], EzPickle):
     def step(self, action: int) -> StepResult:
         if action not in self.action_space:
             raise EnvError(f"The action {action!r} is not in the player's {self.action_space}.")
-        return self._player.call("step", int(action))
+        result: StepResult = self._player.call("step", int(action))
+        return result
 
     def close(self) -> None:
         self._player.close()

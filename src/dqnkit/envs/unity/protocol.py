@@ -144,7 +144,7 @@ class Link:
         return self._farewell() if self._closed else self._replies.get()
 
     def _farewell(self) -> bytes:
-        return self._message(header={"status": CLOSE}).SerializeToString()
+        return bytes(self._message(header={"status": CLOSE}).SerializeToString())
 
     def _decode(self, call: bytes) -> Any:
         try:

@@ -1,0 +1,118 @@
+"""Reads the compiled code of a user's env, to tell what it names and whether it was edited."""
+
+import dis
+import functools
+import inspect
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from types import CodeType, FunctionType, MethodType, ModuleType
+
+_LIBRARIES = {"dqnkit", "gymnasium", "ale_py", "numpy", *sys.stdlib_module_names} - {"__main__"}
+_DRAWING = {"pygame", "matplotlib", "cv2", "pyglet"}
+_CONNECTIONS = {
+    "socket", "ssl", "subprocess", "http", "urllib", "xmlrpc", "requests", "httpx", "aiohttp",
+    "websocket", "websockets", "grpc", "zmq", "paho", "redis", "serial", "rospy", "rclpy",
+}  # fmt: skip
+_NOT_RULES = {"render", "close"}  # methods that have no part in the task
+
+
+def package(thing: object) -> str:
+    """The top-level package of a module, a class or a function, or else of the thing's class."""
+    if isinstance(thing, ModuleType):
+        return thing.__name__.partition(".")[0]
+    owner = thing if isinstance(thing, type | FunctionType) else type(thing)
+    return (owner.__module__ or "").partition(".")[0]
+
+
+def instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    """Those of the functions that it defines too."""
+    for instruction in dis.get_instructions(code):
+        if isinstance(instruction.argval, CodeType):
+            yield from instructions(instruction.argval)
+        else:
+            yield instruction
+
+
+def globals_of(function: FunctionType) -> dict[str, object]:
+    """The global variables that `function` reads."""
+    names = (each.argval for each in instructions(function.__code__) if "GLOBAL" in each.opname)
+    return {name: function.__globals__[name] for name in names if name in function.__globals__}
+
+
+def closure_of(function: FunctionType) -> dict[str, object]:
+    found = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # not assigned yet
+            found[name] = cell.cell_contents
+    return found
+
+
+def walk(
+    thing: object, name: str = "", seen: set[int] | None = None
+) -> Iterator[tuple[str, object]]:
+    """`thing` and, by name, all that the user's own code leads to from it, in a fixed order."""
+    seen = set() if seen is None else seen
+    yield name, thing
+    if id(thing) not in seen:
+        seen.add(id(thing))
+        for inner_name, inner in _named_by(thing):
+            yield from walk(inner, inner_name, seen)
+
+
+def is_users(thing: object) -> bool:
+    """Whether it was written in the user's project, and not installed."""
+    module = thing if isinstance(thing, ModuleType) else inspect.getmodule(thing)
+    file = getattr(module, "__file__", None) or ""
+    return not (package(thing) in _LIBRARIES or "site-packages" in file or "dist-packages" in file)
+
+
+def reaches_outside(env_class: type) -> bool:
+    """Whether the class talks to something that its attributes do not hold.
+
+    It does if its code names a network library, or if closing it calls on a global, as
+    `pybullet.disconnect(self.client)` does. Closing a window does not count.
+    """
+    for _, thing in walk(env_class):
+        used = {package(thing)}
+        if isinstance(thing, FunctionType) and is_users(thing):
+            used |= _imports(thing)
+        if used & _CONNECTIONS:
+            return True
+    for name in ("close", "__del__"):
+        method = getattr(env_class, name, None)
+        if isinstance(method, FunctionType) and package(method) not in ("gymnasium", "dqnkit"):
+            named = globals_of(method) | closure_of(method)
+            named.pop("__class__", None)  # for `super()`
+            if ({*map(package, named.values())} | _imports(method)) - _DRAWING:
+                return True
+    return False
+
+
+def _imports(function: FunctionType) -> set[str]:
+    found = (each for each in instructions(function.__code__) if each.opname == "IMPORT_NAME")
+    return {each.argval.partition(".")[0] for each in found}
+
+
+def _named_by(thing: object) -> list[tuple[str, object]]:
+    if isinstance(thing, functools.partial):
+        return [("", thing.func)]
+    if isinstance(thing, MethodType | staticmethod | classmethod):
+        return [("", thing.__func__)]
+    if isinstance(thing, property):
+        return [("", thing.fget), ("", thing.fset)]
+    if isinstance(thing, type) and is_users(thing):
+        members = sorted(vars(thing).items())
+        return [("", base) for base in thing.__bases__] + [
+            (name, member)
+            for name, member in members
+            if name not in _NOT_RULES and (callable(member) or not name.startswith("__"))
+        ]
+    if isinstance(thing, FunctionType) and is_users(thing):
+        named = globals_of(thing) | closure_of(thing)
+        words = sorted({str(each.argval) for each in instructions(thing.__code__)})
+        for module in [each for each in named.values() if isinstance(each, ModuleType)]:
+            if is_users(module):  # such as `rules.reward(...)`
+                named |= {word: vars(module)[word] for word in words if word in vars(module)}
+        return list(named.items())
+    return []

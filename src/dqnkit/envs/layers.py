@@ -1,0 +1,44 @@
+"""An env as a stack of layers: its wrappers, outermost first, and then the bare env."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+from gymnasium import Env, Wrapper
+from gymnasium.vector import SyncVectorEnv, VectorEnv, VectorWrapper
+
+AnyEnv: TypeAlias = Env[Any, Any] | VectorEnv[Any, Any, Any]
+CORE = "env"  # the bare env's name among the layers
+
+
+def layers(env: Any) -> Iterator[Any]:
+    while isinstance(env, Wrapper | VectorWrapper):
+        yield env
+        env = env.env
+    yield env
+
+
+def named_layers(env: Any) -> dict[str, Any]:
+    """Wrappers by their class's name, so that another build of the env has the same names.
+
+    The layers inside a `SyncVectorEnv` are there too, such as "0/TimeLimit".
+    """
+    *wrappers, core = layers(env)
+    named, seen = {CORE: core}, Counter[str]()
+    for wrapper in reversed(wrappers):
+        seen[name := type(wrapper).__name__] += 1
+        named[name if seen[name] == 1 else f"{name} {seen[name]}"] = wrapper
+    if isinstance(core, SyncVectorEnv):
+        for index, inner in enumerate(core.envs):
+            named |= {f"{index}/{name}": layer for name, layer in named_layers(inner).items()}
+    return named
+
+
+def is_library(thing: object) -> bool:
+    """Whether a layer's class is Gymnasium's, ALE's or ours, so that its ways are known."""
+    return type(thing).__module__.partition(".")[0] in ("gymnasium", "ale_py", "dqnkit")
+
+
+def time_limit(env: Any) -> int:
+    """The longest limit that a `TimeLimit` sets, or 0. Gymnasium has no public name for it."""
+    return max(int(vars(layer).get("_max_episode_steps") or 0) for layer in layers(env))
