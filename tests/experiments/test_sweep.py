@@ -214,3 +214,32 @@ def test_on_ray_code_and_results_travel_and_a_lost_worker_is_replaced(tmp_path, 
     assert "dqnkit-run-" in (tmp_path / "struck").read_text()  # the worker ran a copy of the env
     assert Config.read(result.best_config).settings["env"] == dying["env"]["id"]
     assert not ray.is_initialized()
+
+
+def test_swept_text_is_no_formula_and_numbers_stay_numbers(tmp_path, in_process):
+    space = {"env.kwargs.fault": None, "env.kwargs.folder": ["=1+1", "@x"], "env.kwargs.pay": -2}
+    dq.sweep(config(), space | {"agent.initial": [-1, -1.0]}, out=tmp_path)
+    table = list(csv.DictReader((tmp_path / "results.csv").read_text().splitlines()))
+    assert {row["env.kwargs.folder"] for row in table} == {"'=1+1", "'@x"}
+    assert {row["agent.initial"] for row in table} == {"-1"}
+
+
+def test_every_wait_of_the_main_thread_is_short(tmp_path, in_process, monkeypatch):
+    """On Windows, Ctrl+C does not end a wait for a lock."""
+    timeouts, wait = [], threading.Event.wait
+
+    def noting(event, timeout=None):
+        if "futures" in sys._getframe(1).f_code.co_filename:
+            timeouts.append(timeout)
+        return wait(event, timeout)
+
+    monkeypatch.setattr(threading.Event, "wait", noting)
+    dq.sweep(config(), out=tmp_path)
+    assert timeouts and all(timeout is not None and timeout <= 1 for timeout in timeouts)
+
+
+def test_a_variable_is_kept_out_of_saved_errors(tmp_path, in_process, monkeypatch):
+    monkeypatch.setenv("WORLD", "world broke")
+    with pytest.raises(SettingError, match=r"the \$\{WORLD\}"):
+        dq.sweep(config(fault="raise"), {"env.kwargs.folder": "${WORLD}"}, out=tmp_path)
+    assert "world broke" not in (tmp_path / "results.csv").read_text()

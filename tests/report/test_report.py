@@ -155,7 +155,7 @@ def test_bad_folders_are_named(tmp_path):
     with pytest.raises(FileError, match="holds no run"):
         report.read(tmp_path)
     (made_up_run(tmp_path / "run", [1]) / "episodes.csv").write_text("step,return\n1,x\n")
-    with pytest.raises(FileError, match="run holds a damaged run"):
+    with pytest.raises(FileError, match=r"episodes.csv, line 2: return is 'x'"):
         report.read(tmp_path)
 
 
@@ -218,3 +218,33 @@ def test_in_a_browser_it_draws_offline_and_names_stay_text(lake, tmp_path):
     as_text = "&lt;script&gt;alert(1)&lt;/script&gt;"
     assert f"<td>{as_text}</td>" in body and f">{as_text}</text>" in body
     assert not re.search("<script|<b>bold", re.sub('"[^"]*"', "", body))
+
+
+def test_a_report_holds_no_text_argument_and_no_local_path(tmp_path):
+    for name, key, score in [("a", "KEY-A", 1), ("b", "KEY-B", 2), ("c", "KEY-B", 4)]:
+        env = {
+            "id": f"{tmp_path}/mine.py:Env",
+            "kwargs": {"key": key, "logins": {"KEY-C": 1}, "size": 7},
+            "wrappers": [{"kind": "w.py:W", "token": "KEY-D"}, {"w:V": {"token": "KEY-E"}}],
+        }
+        env["wrappers"][0]["kind"] = f"{tmp_path}/w.py:W"
+        config = {"seed": score, "env": env, "agent": {"start_from": f"{tmp_path}/KEY-F"}}
+        (made_up_run(tmp_path / name, [score]) / "config.yaml").write_text(json.dumps(config))
+    page = report.write(tmp_path, tmp_path / "report.html").read_text("utf-8")
+    assert not re.search("KEY-[A-F]", page) and tmp_path.name not in page
+    assert "<h2>mine.py:Env</h2>" in page and "<td>env.kwargs.size</td><td>7</td>" in page
+    groups = report.group(report.read(tmp_path))
+    assert [(each.label, each.score.middle) for each in groups] == [
+        ("kwargs.key=hidden 2", 3),
+        ("kwargs.key=hidden 1", 1),
+    ]
+
+
+def test_a_well_known_env_keeps_its_words_but_not_its_paths(tmp_path):
+    env = {"id": "dqnkit/Sonic-v0", "kwargs": {"rom": r"C:\me\sonic.md", "level": "Hill.Act1"}}
+    (made_up_run(tmp_path / "run", [1]) / "config.yaml").write_text(json.dumps({"env": env}))
+    (group,) = report.group(report.read(tmp_path))
+    assert [group.settings[f"env.kwargs.{key}"] for key in env["kwargs"]] == [
+        "hidden 1",
+        "Hill.Act1",
+    ]

@@ -10,9 +10,9 @@ from dqnkit.agents import dqn, q_learning  # noqa: F401  # the kinds of agent
 from dqnkit.agents.agent import Agent, PathLike
 from dqnkit.envs.task import STEP_LISTS
 from dqnkit.errors import SettingError, UntrustedCode
-from dqnkit.experiments import code
+from dqnkit.experiments import code, typos
 from dqnkit.experiments.shipped import shipped_configs
-from dqnkit.settings import yaml_io
+from dqnkit.settings import variables, yaml_io
 from dqnkit.settings.validation import (
     Component,
     Count,
@@ -29,7 +29,7 @@ from dqnkit.settings.validation import (
 )
 from dqnkit.storage.run_folder import CONFIG, holds_run
 
-SECTIONS = ("seed", "env", "agent", "train", "reference")
+SECTIONS = ("seed", "env", "agent", "train", "baselines", "reference")
 # Keys of the `env` section, and the keywords that they stand for.
 ENV_KEYS = {"id": "env", "kwargs": "env_kwargs"} | {
     name: name for name in (*STEP_LISTS, "buttons", "life_loss", "patience")
@@ -78,6 +78,7 @@ class Config:
     kind: type[Agent]
     settings: dict[str, Any]  # the agent's keywords, as they were written
     train: Train
+    baselines: dict[str, Any]  # a user's functions from observation to action, as written
     reference: dict[str, float]  # known scores, for reports
 
     @classmethod
@@ -86,22 +87,24 @@ class Config:
     ) -> "Config":
         """From a shipped name, a file, a run folder or a mapping. Override keys are dotted."""
         if isinstance(source, Mapping):
-            return cls._from_data(dict(source), overrides or {}, "run", Path(), False)
-        file = _find(source)
-        is_a_runs = file.name == CONFIG and holds_run(file.parent)
-        is_a_runs = is_a_runs or Path(source) == file.parent
-        name = file.resolve().parent.name if is_a_runs else file.stem
-        return cls._from_data(
-            yaml_io.read_file(file), overrides or {}, name, file.parent, is_a_runs
-        )
+            data, name, folder, is_a_runs = dict(source), "run", Path(), False
+        else:
+            file = _find(source)
+            is_a_runs = file.name == CONFIG and holds_run(file.parent)
+            is_a_runs = is_a_runs or Path(source) == file.parent
+            name = file.resolve().parent.name if is_a_runs else file.stem
+            data, folder = yaml_io.read_file(file, doubt=True), file.parent
+        data = _section((typos.words_as_text(data) if is_a_runs else data) or None, "the config")
+        for key, value in (overrides or {}).items():
+            data = overridden(data, key, value)
+
+        def checked(data: dict[str, Any]) -> Config:
+            return cls._from_data(data, name, folder, is_a_runs)
+
+        return checked(typos.settled(data, checked))
 
     @classmethod
-    def _from_data(
-        cls, data: Any, overrides: Mapping[str, Any], name: str, folder: Path, is_a_runs: bool
-    ) -> "Config":
-        data = _section(data, "the config")
-        for key, value in overrides.items():
-            data = _overridden(data, key.split("."), value, key)
+    def _from_data(cls, data: dict[str, Any], name: str, folder: Path, is_a_runs: bool) -> "Config":
         for key in set(data) - set(SECTIONS):
             homes = _paths(dqn.DQN) | {name: f"train.{name}" for name in parameters(Train)}
             if key in homes:
@@ -124,7 +127,8 @@ class Config:
         settings = {key: code.anchored(key, value, folder) for key, value in settings.items()}
         train = Train(**check(Train, _section(data.get("train"), "train"), "train."))
         reference = convert(data.get("reference") or {}, dict[str, float], "reference")
-        config = cls(name, folder, is_a_runs, kinds[kind], settings, train, reference)
+        baselines = code.anchored("baselines", _baselines(data.get("baselines")), folder)
+        config = cls(name, folder, is_a_runs, kinds[kind], settings, train, baselines, reference)
         for key, value in settings.items():
             if not code.code_in(key, value) and not has_user_code(value):
                 config._converted(key, value)
@@ -137,13 +141,22 @@ class Config:
         declared = parameters(self.kind)
         names = [name for name in (declared if only is None else only) if name in declared]
         written = {name: self.settings[name] for name in names if name in self.settings}
-        paths = [path for name, value in written.items() for path in code.code_in(name, value)]
-        if paths and self.is_a_runs and not trust_code:
-            raise UntrustedCode(f"{self.folder} needs its own code: {', '.join(paths)}")
+        self._require_trust(written, trust_code)
+        paths = _paths(self.kind)
         return {name: declared[name].default for name in names} | {
-            name: self._converted(name, code.imported(name, value, self.folder))
+            name: self._converted(name, self._imported(name, value, paths[name]))
             for name, value in written.items()
         }
+
+    def baseline_functions(self, trust_code: bool = False) -> dict[str, Callable[..., Any]]:
+        """By name. Those that were given in Python are not in a run's config to be found."""
+        written = {name: each for name, each in self.baselines.items() if not has_user_code(each)}
+        self._require_trust({"baselines": written}, trust_code)
+        functions: dict[str, Any] = self._imported("baselines", written, "baselines")
+        for name, function in functions.items():
+            if not callable(function):
+                raise SettingError(f"baselines.{name} must be a function, such as rules.py:play")
+        return functions
 
     def training_keywords(self, trust_code: bool = False) -> dict[str, Any]:
         """All the keywords, once it is checked that they make a run together."""
@@ -156,18 +169,40 @@ class Config:
             )
         return keywords
 
-    def data(self, settings: Mapping[str, Any] | None = None) -> dict[str, Any]:
-        """As plain data. With an agent's `settings`, every default is spelled out."""
+    def data(
+        self, settings: Mapping[str, Any] | None = None, folder: Path | None = None
+    ) -> dict[str, Any]:
+        """As plain data. With an agent's `settings`, every default is spelled out.
+
+        Paths are absolute, or else as a config in `folder` would name them.
+        """
+
+        def plain(name: str, value: Any) -> Any:
+            return code.relative(name, describe(value), folder) if folder else describe(value)
+
         data: dict[str, Any] = {"seed": None, "env": {}, "agent": {"kind": self.kind.kind}}
         paths = _paths(self.kind)
         for name, value in (settings or self.settings).items():
             written = self.settings.get(name)
             section, _, key = paths[name].rpartition(".")
-            data.get(section, data)[key] = describe(
-                written if code.code_in(name, written) else value
-            )
-        extras = {"reference": self.reference} if self.reference else {}
-        return data | {"train": dataclasses.asdict(self.train)} | extras
+            as_written = code.code_in(name, written) or (name == "env_kwargs" and written)
+            data.get(section, data)[key] = plain(name, written if as_written else value)
+        extras = {"baselines": plain("baselines", self.baselines), "reference": self.reference}
+        data["train"] = dataclasses.asdict(self.train)
+        return data | {name: section for name, section in extras.items() if section}
+
+    def _require_trust(self, written: dict[str, Any], trust_code: bool) -> None:
+        """A stranger's config could also hand one of our variables to an env that sends it on."""
+        needs = [path for name, value in written.items() for path in code.code_in(name, value)]
+        needs += [f"the variable {name}" for name in variables.names_in(written)]
+        if needs and self.is_a_runs and not trust_code:
+            raise UntrustedCode(f"{self.folder} needs its own code: {', '.join(needs)}")
+
+    def _imported(self, name: str, value: Any, path: str) -> Any:
+        def fill(at: str, each: Any, is_argument: bool) -> Any:
+            return variables.filled(each, at) if is_argument and type(each) is str else each
+
+        return code.imported(name, code.map_values(value, fill, path), self.folder)
 
     def _converted(self, name: str, value: Any) -> Any:
         path, declared = _paths(self.kind)[name], parameters(self.kind)[name]
@@ -187,7 +222,7 @@ class Config:
 
 
 def parse_overrides(
-    pairs: Iterable[str], parse: Callable[[str, str], Any] = yaml_io.parse
+    pairs: Iterable[str], parse: Callable[[str, str], Any] | None = None
 ) -> dict[str, Any]:
     """`key=value` texts. `parse(value, key)` reads a value; by default, as YAML."""
     overrides = {}
@@ -199,8 +234,25 @@ def parse_overrides(
             )
         if key in overrides:
             raise SettingError(f"{key} is repeated among the overrides")
-        overrides[key] = parse(text, key)
+        overrides[key] = (parse or _parse_value)(text, key)
     return overrides
+
+
+def overridden(data: dict[str, Any], key: str, value: Any) -> dict[str, Any]:
+    """A config's data, with `value` at the dotted `key`."""
+    return dict(_overridden(data, key.split("."), value, key))
+
+
+def _parse_value(text: str, key: str) -> Any:
+    return yaml_io.parse(text, key, doubt=True) if text.strip() else yaml_io.Doubtful()
+
+
+def _baselines(value: Any) -> dict[str, Any]:
+    """By name. In a list, or alone, a function goes by its own."""
+    if isinstance(value, dict | None):
+        return {str(name): each for name, each in (value or {}).items()}
+    listed = value if isinstance(value, list | tuple) else [value]
+    return {getattr(each, "__name__", str(each).rpartition(":")[2]): each for each in listed}
 
 
 def _find(source: PathLike) -> Path:
@@ -245,8 +297,8 @@ def _overridden(node: Any, keys: list[str], value: Any, path: str) -> Any:
         return value
     if isinstance(node, Component):
         node = describe(node)
-    if isinstance(node, str):  # short for {id: ...} or {kind: ...}
-        node = {"id" if path.split(".")[: -len(keys)] == ["env"] else "kind": node}
+    if isinstance(node, str) and node:  # short for {id: ...} or {kind: ...}
+        node = {"id" if path.split(".")[: -len(keys)] in (["env"], ["eval_env"]) else "kind": node}
     if isinstance(node, list):
         raise SettingError(f"{path} reaches into a list: override the whole list")
     node = node if isinstance(node, dict) else {}

@@ -10,6 +10,7 @@ import numpy as np
 from dqnkit.kernels import Array
 from dqnkit.report.groups import Group
 from dqnkit.report.statistics import curve
+from dqnkit.storage.tables import INFO
 
 Trace: TypeAlias = dict[str, Any]
 Chart: TypeAlias = dict[str, Any]
@@ -24,6 +25,7 @@ _ACTIONS = (
 )  # fmt: skip
 SHOWN = len(COLOURS)  # groups; the rest wait for a click
 MAX_DOTS = 2000
+MAX_INFO_CHARTS = 8
 _GREY, _GRID = "#64748b", "#e8ecf1"
 _DASHES = ("dash", "dot", "dashdot", "longdash", "longdashdot")
 
@@ -38,9 +40,17 @@ def charts(groups: Sequence[Group]) -> dict[str, Chart]:
     evaluations = lines("evaluations", "mean")
     q = lines("evaluations", "predicted_q", note="predicted")
     q += lines("evaluations", "obtained_q", note="obtained", dash="dot")
+    infos = {
+        name: _chart(
+            f"{_plain(name.removeprefix(INFO))}: evaluation (solid) and training (dotted)",
+            lines("episodes", name, note="training", dash="dot") + lines("evaluations", name),
+        )
+        for name in info_columns(groups, "evaluations", "episodes")[:MAX_INFO_CHARTS]
+    }
     return {
         "returns": _chart("Training return", returns("step")),
         "evaluations": _chart("Evaluation score", evaluations + _known_scores(groups)),
+        **infos,
         "returns_by_time": _chart("Training return against time", returns("seconds"), "seconds"),
         "q": _chart("First Q-value: predicted (solid) and obtained (dotted)", q),
         "loss": _chart("Loss", lines("metrics", "loss"), type="log", minorloglabels="complete"),
@@ -48,6 +58,13 @@ def charts(groups: Sequence[Group]) -> dict[str, Chart]:
         "actions": _actions(groups),
         "speed": _chart("Steps a second", lines("metrics", "steps_per_second"), rangemode="tozero"),
     }
+
+
+def info_columns(groups: Sequence[Group], *tables: str) -> list[str]:
+    """The columns that come from episodes' last `info`. Those about success are first."""
+    runs = [run for group in groups for run in group.runs]
+    names = dict.fromkeys(name for table in tables for run in runs for name in getattr(run, table))
+    return sorted((n for n in names if n.startswith(INFO)), key=lambda n: "success" not in n)
 
 
 def colour(index: int) -> str:
@@ -73,7 +90,7 @@ def _lines(
 ) -> Iterator[Trace]:
     for index, group in reversed(list(enumerate(groups))):  # the best is drawn on top
         tables = [getattr(run, table) for run in group.runs]
-        if not (found := curve([(each[x], each[y]) for each in tables])):
+        if not (found := curve([(each[x], each[y]) for each in tables if y in each])):
             continue
         grid, (middle, low, high) = found
         common = {

@@ -2,7 +2,6 @@
 
 import json
 import math
-import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from dqnkit.report.records import Metric, Record
+from dqnkit.report.shown import short_names, shown_settings
 from dqnkit.report.statistics import Estimate, estimate
 from dqnkit.settings.validation import convert
 
@@ -23,7 +23,7 @@ IGNORED = (
     "train.report",
     "train.tensorboard",
 )
-GAME = ("env.id", "env.kwargs", "env.wrappers", "env.buttons")
+GAME = ("env.id", "env.kwargs", "env.wrappers", "env.buttons", "eval_env")
 MAX_LABEL = 48
 
 
@@ -42,7 +42,9 @@ class Group:
 
     @property
     def label(self) -> str:
-        told = " ".join(f"{key.partition('.')[2]}={text}" for key, text in self.differences.items())
+        told = " ".join(
+            f"{key.partition('.')[2] or key}={text}" for key, text in self.differences.items()
+        )
         return told if 0 < len(told) <= MAX_LABEL else self.name
 
 
@@ -53,21 +55,19 @@ def group(runs: Sequence[Record], metric: Metric = "final") -> list[Group]:
     """
     metric = convert(metric, Metric, "metric")
     members: dict[tuple[frozenset[tuple[str, str]], int], list[Record]] = {}
+    values: dict[frozenset[tuple[str, str]], dict[str, Any]] = {}
     repeats: Counter[Any] = Counter()
-    for run in runs:
-        config, seed = frozenset(_settings(run).items()), as_text(run.settings.get("seed"))
+    for run, shown in zip(runs, shown_settings(runs), strict=True):
+        config, seed = frozenset(_as_texts(shown).items()), as_text(shown.get("seed"))
         repeats[config, seed] += 1
         members.setdefault((config, repeats[config, seed]), []).append(run)
-    shared = frozenset.intersection(*(config for config, _ in members))
-    root = _common([run.folder.resolve().parent for run in runs])
-    groups = []
-    for alike in members.values():
-        settings, folders = _settings(alike[0]), [run.folder.resolve() for run in alike]
-        name = _common(folders).relative_to(root).as_posix()
-        if name == ".":
-            name = folders[0].relative_to(root).as_posix() + f" and {len(alike) - 1} more"
+        values[config] = shown
+    shared = frozenset.intersection(*values)
+    groups, names = [], _names([*members.values()])
+    for name, ((config, _), alike) in zip(names, members.items(), strict=True):
+        settings = _as_texts(values[config])
         differences = {
-            key: f"{value:.5g}" if isinstance(value := alike[0].settings[key], float) else text
+            key: f"{value:.5g}" if isinstance(value := values[config][key], float) else text
             for key, text in settings.items()
             if (key, text) not in shared
         }
@@ -104,9 +104,21 @@ def number(value: Any) -> str:
     return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
 
 
-def _settings(run: Record) -> dict[str, str]:
-    return {key: as_text(value) for key, value in run.settings.items() if key not in IGNORED}
+def _as_texts(settings: dict[str, Any]) -> dict[str, str]:
+    return {key: as_text(value) for key, value in settings.items() if key not in IGNORED}
 
 
-def _common(folders: list[Path]) -> Path:
-    return Path(os.path.commonpath(folders))
+def _names(groups: list[list[Record]]) -> list[str]:
+    """The folder that holds a group's runs and no others, or else its first run's."""
+    held = Counter(run.folder.resolve().parent for runs in groups for run in runs)
+    folders: list[Path] = []
+    notes = []
+    for first, *others in groups:
+        parent = first.folder.resolve().parent
+        is_theirs = held[parent] == len(others) + 1 and all(
+            run.folder.resolve().parent == parent for run in others
+        )
+        has_home = others and is_theirs and len(groups) > 1
+        folders.append(parent if has_home else first.folder)
+        notes.append(f" and {len(others)} more" if others and not has_home else "")
+    return [name + note for name, note in zip(short_names(folders), notes, strict=True)]

@@ -7,13 +7,19 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from string import Template
 
+import numpy as np
+
 from dqnkit.errors import FileError
-from dqnkit.report.charts import SHOWN, charts, colour, known_scores
+from dqnkit.report.charts import SHOWN, charts, colour, info_columns, known_scores
 from dqnkit.report.groups import Group, as_text, group, mean_last, number
 from dqnkit.report.records import Metric, Places, Record, read
-from dqnkit.storage.atomic import replacing
+from dqnkit.report.shown import short_names, shown_settings
+from dqnkit.report.statistics import interquartile_mean
+from dqnkit.storage.atomic import write_text
+from dqnkit.storage.tables import INFO
 
 _TEMPLATE = Path(__file__).with_name("page.html")
+MAX_INFO_COLUMNS = 4
 
 
 class _Html(str):
@@ -25,11 +31,11 @@ def write(runs: Places, out: str | os.PathLike[str], metric: Metric = "final") -
     from plotly.offline import get_plotlyjs
 
     records, out = read(runs), Path(out)
-    if out.exists() and out.suffix.lower() not in (".html", ".htm"):
-        raise FileError(f"{out} exists, and is not a report to replace: name an .html file")
+    if out.exists() and not _is_replaceable(out):
+        raise FileError(f"{out} exists, and is not a report to replace: choose another name")
     by_env: dict[str, list[Record]] = {}
-    for record in records:
-        by_env.setdefault(as_text(record.settings.get("env.id")), []).append(record)
+    for record, shown in zip(records, shown_settings(records), strict=True):
+        by_env.setdefault(as_text(shown.get("env.id")), []).append(record)
     sections = {env: group(alike, metric) for env, alike in by_env.items()}
     title = records[0].folder.resolve().name if len(records) == 1 else f"{len(records)} runs"
     figures = json.dumps([charts(groups) for groups in sections.values()], separators=(",", ":"))
@@ -39,9 +45,16 @@ def write(runs: Places, out: str | os.PathLike[str], metric: Metric = "final") -
         figures=figures.replace("<", "\\u003c"),
         plotly=get_plotlyjs(),
     )
-    with replacing(out.absolute()) as partial:
-        partial.write_text(page, "utf-8", errors="replace")
+    write_text(out.absolute(), page, spare=True)
     return out
+
+
+def _is_replaceable(file: Path) -> bool:
+    if not file.is_file():
+        return False
+    with file.open("rb") as opened:
+        start = opened.read(4096)
+    return not start or b"dqnkit</title>" in start
 
 
 def _section(env: str, groups: Sequence[Group], metric: Metric) -> str:
@@ -66,7 +79,9 @@ def _section(env: str, groups: Sequence[Group], metric: Metric) -> str:
 
 def _ranking(groups: Sequence[Group], metric: Metric) -> _Html:
     keys = list(dict.fromkeys(key for each in groups for key in each.differences))
-    titles = ("", "config", "seeds", f"{metric} score", "95% interval", "steps", "seconds", *keys)
+    infos = info_columns(groups, "evaluations")[:MAX_INFO_COLUMNS]
+    titles = ["", "config", "seeds", f"{metric} score", "95% interval"]
+    titles += [*(f"final {name.removeprefix(INFO)}" for name in infos), "steps", "seconds", *keys]
     rows = [
         (
             _Html(
@@ -78,6 +93,7 @@ def _ranking(groups: Sequence[Group], metric: Metric) -> _Html:
             str(len(each.runs)),
             _tag("b", number(each.score.middle)),
             f"{number(each.score.low)} to {number(each.score.high)}" if each.runs[1:] else "-",
+            *(number(_final(each.runs, name)) for name in infos),
             number(mean_last(each.runs, "step")),
             number(mean_last(each.runs, "seconds")),
             *(each.differences.get(key, "-") for key in keys),
@@ -87,12 +103,20 @@ def _ranking(groups: Sequence[Group], metric: Metric) -> _Html:
     return _table(titles, rows)
 
 
+def _final(runs: Sequence[Record], column: str) -> float:
+    """Of the runs' last evaluations."""
+    lasts = np.concatenate([run.evaluations.get(column, np.zeros(0))[-1:] for run in runs])
+    lasts = lasts[np.isfinite(lasts)]
+    return float(interquartile_mean(lasts)) if len(lasts) else np.nan
+
+
 def _runs(groups: Sequence[Group]) -> _Html:
     titles = ("config", "folder", "seed", "final", "best", "average", "steps", "seconds")
+    names = iter(short_names([run.folder for each in groups for run in each.runs]))
     rows = [
         (
             str(index + 1),
-            str(run.folder),
+            next(names),
             as_text(run.settings.get("seed")),
             *map(number, (run.score("final"), run.score("best"), run.score("average"))),
             *map(number, (run.last("step"), run.last("seconds"))),

@@ -14,6 +14,7 @@ from dqnkit.errors import FileError
 from dqnkit.kernels import Array
 from dqnkit.learning.scoreboard import WINDOW
 from dqnkit.settings import yaml_io
+from dqnkit.storage import tables
 from dqnkit.storage.run_folder import BASELINES, CONFIG, TABLES
 
 Places: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
@@ -23,10 +24,10 @@ Metric: TypeAlias = Literal["final", "best", "average"]
 
 @dataclass
 class Record:
-    """A run's settings, by dotted key, and its tables, by column."""
+    """A run's config, and its tables by column."""
 
     folder: Path
-    settings: dict[str, Any]
+    config: dict[str, Any]
     episodes: Table  # whole ones only: those that `patience` abandoned have no score
     metrics: Table
     evaluations: Table
@@ -36,17 +37,22 @@ class Record:
     @classmethod
     def read(cls, folder: Path) -> "Record":
         config = yaml_io.read_file(folder / CONFIG)
+        read = {name: tables.read(folder / f"{name}.csv", TABLES[name]) for name in TABLES}
+        whole = read["episodes"]["whole"] != 0
+        read["episodes"] = {name: cells[whole] for name, cells in read["episodes"].items()}
         try:
-            tables = {name: _table(folder / f"{name}.csv", TABLES[name]) for name in TABLES}
-            whole = tables["episodes"]["whole"] != 0
-            tables["episodes"] = {name: cells[whole] for name, cells in tables["episodes"].items()}
             file = folder / BASELINES
             baselines = _scores(json.loads(file.read_bytes()) if file.exists() else {})
             reference = _scores(config.pop("reference", {}))
-            settings = dict(_flattened(config))
-        except (OSError, ValueError, TypeError, AttributeError, IndexError) as error:
+            config.pop("baselines", None)
+        except (OSError, ValueError, TypeError, AttributeError) as error:
             raise FileError(f"{folder} holds a damaged run: {error}") from error
-        return cls(folder, settings, **tables, baselines=baselines, reference=reference)
+        return cls(folder, config, **read, baselines=baselines, reference=reference)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The config, by dotted key."""
+        return dict(flattened(self.config))
 
     def last(self, column: str) -> float:
         """How far the run has come, in `step` or `seconds`."""
@@ -84,28 +90,13 @@ def read(*places: Places) -> list[Record]:
     return [Record.read(folder) for folder in folders.values()]
 
 
-def _table(path: Path, columns: Iterable[str]) -> Table:
-    text = path.read_text("utf-8") if path.exists() else ""
-    header, *rows = text.split("\n")[:-1] or [""]  # a last line with no end is still being written
-    names = header.split(",")
-    table = dict.fromkeys(columns, np.full(len(rows), np.nan))
-    if rows:
-        numeric = {name: index for index, name in enumerate(names) if name != "action_shares"}
-        cells = np.loadtxt(rows, delimiter=",", usecols=list(numeric.values()), ndmin=2)
-        table |= dict(zip(numeric, cells.T, strict=True))
-        if "action_shares" in names:
-            shares = [row.split(",")[names.index("action_shares")] for row in rows]
-            table["action_shares"] = np.loadtxt(shares, ndmin=2)
-    return table
-
-
 def _scores(scores: dict[Any, Any]) -> dict[str, float]:
     return {str(name): float(score) for name, score in scores.items()}
 
 
-def _flattened(node: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def flattened(node: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in node.items():
         if isinstance(value, dict) and value:
-            yield from _flattened(value, f"{prefix}{key}.")
+            yield from flattened(value, f"{prefix}{key}.")
         else:
             yield f"{prefix}{key}", value

@@ -22,7 +22,7 @@ class Estimate(NamedTuple):
 def interquartile_mean(values: Array) -> Array:
     """Along the last axis: the mean without the lowest and the highest quarter, rounded down."""
     count = values.shape[-1]
-    return np.sort(values)[..., count // 4 : count - count // 4].mean(axis=-1)
+    return np.asarray(np.sort(values)[..., count // 4 : count - count // 4].mean(axis=-1))
 
 
 def estimate(values: Array) -> Estimate:

@@ -1,38 +1,22 @@
 """Workers on Ray: an actor for each run, placed by the cores and the memory that it needs."""
 
 import logging
-import os
 import socket
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
-from unittest.mock import patch
 from urllib.parse import urlsplit
 
 from dqnkit.errors import SettingError, require
+from dqnkit.experiments.sweep.local_ray import loopback_only
 from dqnkit.experiments.sweep.runner import Runner
-from dqnkit.experiments.sweep.workers import Call, Lost, Stopped
+from dqnkit.experiments.sweep.workers import POLL_SECONDS, Call, Lost, NoRoom, Stopped
 
-POLL_SECONDS = 0.5
+log = logging.getLogger("dqnkit")
 CONNECT_SECONDS = 10
-
-
-@contextmanager
-def loopback_only() -> Iterator[None]:
-    """A Ray that is started in this block talks to this machine alone.
-
-    Ray has no option for leaving out its API server. With the dashboard off, that holds only the
-    usage module, which asks the clouds' metadata addresses where it is, even when it is off.
-    """
-    require("ray", "ray")
-    variables = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
-    with (
-        patch.dict(os.environ, variables),
-        patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
-        patch("ray._private.node.Node.start_api_server"),
-    ):
-        yield
+GROW_SECONDS = 600  # for an autoscaler to add a node. Ray does not say whether there is one
 
 
 class RayWorkers:
@@ -43,34 +27,37 @@ class RayWorkers:
     def __init__(self, address: str | None, cpus: int, gpus: float, stop: threading.Event) -> None:
         self._ray = ray = require("ray", "ray")
         self.cpus, self.gpus, self.stop = cpus, gpus, stop
+        self._no_room = f"no Ray node has the {cpus} --cpus and {gpus:g} --gpus that a run asks for"
         with ExitStack() as stack:
+            is_private = not ray.is_initialized() and address in (None, "local")
             if not ray.is_initialized():
                 stack.callback(ray.shutdown)
                 self._join(address)
-            resources = ray.cluster_resources()
-            if gpus > resources.get("GPU", 0) or cpus > max(resources.get("CPU", 0), 1):
-                raise SettingError("the Ray cluster has fewer --cpus or --gpus than a run asks for")
-            self.slots = max(int(resources.get("CPU", 0)) // cpus, 1)
+            if not (nodes := self._fitting_nodes()):
+                if is_private:
+                    raise SettingError(self._no_room)
+                log.warning("%s: waiting up to %d s for one to join", self._no_room, GROW_SECONDS)
+            self.slots = max(sum(map(self._runs_on, nodes)), 1)
             self._actor = ray.remote(Runner)
             self.close = stack.pop_all().close
 
     @contextmanager
     def lease(self, memory: int) -> Iterator[Call]:
         ray = self._ray
-        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-        largest = max((node.get("memory", 0) for node in nodes if "CPU" in node), default=memory)
-        actor = self._actor.options(  # alone on a node, a run is its own judge of what fits
-            num_cpus=self.cpus, num_gpus=self.gpus, memory=int(min(memory, largest))
+        largest = max((node.get("memory", 0) for node in self._fitting_nodes()), default=0)
+        actor = self._actor.options(
+            num_cpus=self.cpus,
+            num_gpus=self.gpus,
+            memory=int(min(memory, largest)),  # alone on a node, a run judges what fits
+            # Ray shows every GPU to an actor that asks for none.
+            runtime_env={} if self.gpus else {"env_vars": {"CUDA_VISIBLE_DEVICES": ""}},
         ).remote(self.cpus)
 
         def call(*args: Any) -> Any:
             return ray.get(actor.call.remote(*args))
 
         try:
-            placed = actor.call.remote("close")
-            while not ray.wait([placed], timeout=POLL_SECONDS)[0]:
-                if self.stop.is_set():
-                    raise Stopped
+            self._await_placement(actor.call.remote("close"))
             try:
                 yield call
             finally:
@@ -81,6 +68,28 @@ class RayWorkers:
         finally:
             if ray.is_initialized():
                 ray.kill(actor)
+
+    def _await_placement(self, answer: object) -> None:
+        """The waiting actor is what makes an autoscaler add a node."""
+        fitted_at = time.monotonic()
+        while not self._ray.wait([answer], timeout=POLL_SECONDS)[0]:
+            if self.stop.is_set():
+                raise Stopped
+            if self._fitting_nodes():  # only busy
+                fitted_at = time.monotonic()
+            elif time.monotonic() - fitted_at > GROW_SECONDS:
+                raise NoRoom(f"{self._no_room}, and none has joined in {GROW_SECONDS} s")
+
+    def _fitting_nodes(self) -> list[dict[str, float]]:
+        """The resources of each node that is large enough. A run cannot be split over several."""
+        nodes = [node["Resources"] for node in self._ray.nodes() if node["Alive"]]
+        return [node for node in nodes if self._runs_on(node)]
+
+    def _runs_on(self, node: dict[str, float]) -> int:
+        runs, gpus = int(node.get("CPU", 0) // self.cpus), node.get("GPU", 0)
+        if self.gpus >= 1:
+            return min(runs, int(gpus // self.gpus))
+        return min(runs, int(gpus) * int(1 / self.gpus)) if self.gpus else runs
 
     def _join(self, address: str | None) -> None:
         if address is None or address == "local":

@@ -5,7 +5,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor, as_completed, wait
+from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -17,10 +17,11 @@ from dqnkit.experiments.sweep.job import Job, RunFailed
 from dqnkit.experiments.sweep.ledger import DONE, FAILED, LEDGER, PRUNED, Ledger, Trial
 from dqnkit.experiments.sweep.plan import SweepPlan
 from dqnkit.experiments.sweep.search import Search
-from dqnkit.experiments.sweep.workers import LocalWorkers, Stopped, Workers
+from dqnkit.experiments.sweep.workers import POLL_SECONDS, LocalWorkers, Stopped, Workers
 from dqnkit.report.groups import number
 from dqnkit.report.records import Metric, Record
 from dqnkit.settings.validation import Count, NonNegative, convert, describe
+from dqnkit.storage.atomic import write_text
 from dqnkit.storage.run_folder import default_folder, locked
 
 log = logging.getLogger("dqnkit")
@@ -130,13 +131,12 @@ class Driver:
         futures = []
         try:
             futures += [threads.submit(task) for task in tasks]
-            for future in as_completed(futures):
-                future.result()
+            _wait_for(futures, until_error=True)
         except BaseException:
             self.stop.set()
             threads.shutdown(wait=False, cancel_futures=True)
             log.warning("stopping, and saving the runs in progress; --resume goes on from there")
-            wait([future for future in futures if not future.cancelled()])
+            _wait_for([future for future in futures if not future.cancelled()])
             raise
         threads.shutdown()
 
@@ -162,14 +162,21 @@ class Driver:
                 self._memory[trial.number] = job.memory()
             outcome = DONE if job.train(self._memory[trial.number]) else PRUNED
         except (RunFailed, SettingError) as error:
-            folder.mkdir(parents=True, exist_ok=True)
-            (folder / ERROR).write_text(f"{error}\n", "utf-8", errors="replace")
+            write_text(folder / ERROR, f"{error}\n")
             self.ledger.close_run(trial, seed, FAILED, cause := str(error).partition("\n")[0])
             log.warning("%s failed: %s", name, cause)
             return FAILED
         self.ledger.close_run(trial, seed, outcome)
         log.info("%s %s: %s", name, outcome, number(Record.read(folder).score(self.ledger.metric)))
         return outcome
+
+
+def _wait_for(futures: Iterable[Future[Any]], until_error: bool = False) -> None:
+    """In short waits, since on Windows Ctrl+C does not end one."""
+    while futures := set(futures):
+        done, futures = wait(futures, POLL_SECONDS, FIRST_EXCEPTION)
+        for future in done if until_error else ():
+            future.result()
 
 
 def _require_usable(folder: Path, resume: bool) -> None:

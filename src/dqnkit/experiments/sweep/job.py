@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from dqnkit.experiments.config import Config
 from dqnkit.experiments.sweep import runner
@@ -16,6 +16,7 @@ from dqnkit.storage.run_folder import CHECKPOINT
 
 log = logging.getLogger("dqnkit")
 ATTEMPTS = 3
+Result = TypeVar("Result")
 
 
 class RunFailed(Exception):
@@ -41,7 +42,7 @@ class Job:
 
         def measure() -> int:
             with self._leased(runner.PROCESS_BYTES):
-                return self._call("memory")
+                return int(self._call("memory"))
 
         return self._despite_losses(measure)
 
@@ -62,8 +63,10 @@ class Job:
 
         return self._despite_losses(attempt)
 
-    def _despite_losses(self, work: Callable[[], Any]) -> Any:
-        for left in reversed(range(ATTEMPTS)):
+    def _despite_losses(self, work: Callable[[], Result]) -> Result:
+        left = ATTEMPTS
+        while True:
+            left -= 1
             try:
                 return work()
             except Lost as error:

@@ -1,8 +1,10 @@
 """A sweep's folder: which trials there are, how their runs ended, and how they rank."""
 
 import csv
+import io
 import json
 import math
+import re
 import threading
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -10,11 +12,14 @@ from typing import Any
 
 from dqnkit import report
 from dqnkit.errors import FileError, SettingError
+from dqnkit.experiments.config import Config
 from dqnkit.experiments.sweep.space import Point
 from dqnkit.report import groups
 from dqnkit.report.records import Metric, Record
-from dqnkit.storage.atomic import replacing
-from dqnkit.storage.run_folder import CONFIG, REPORT
+from dqnkit.settings import yaml_io
+from dqnkit.settings.imports import is_import_path
+from dqnkit.storage.atomic import newest, write_text
+from dqnkit.storage.run_folder import REPORT
 
 LEDGER, RESULTS, BEST_CONFIG = "sweep.json", "results.csv", "best.yaml"
 DONE, PRUNED, FAILED = "done", "pruned", "failed"
@@ -50,10 +55,11 @@ class Ledger:
         self._lock = threading.RLock()
 
     def load(self) -> None:
-        file = self.folder / LEDGER
+        file = newest(self.folder / LEDGER)
         try:
             saved = json.loads(file.read_bytes())
-            changed = [name for name, part in self.plan.items() if saved["plan"][name] != part]
+            was, now = _without_folders(saved["plan"]), _without_folders(self.plan)
+            changed = [name for name in now if was[name] != now[name]]
             self.trials = [Trial(**trial) for trial in saved["trials"]]
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise FileError(f"{file} is damaged: {error!r}") from error
@@ -64,9 +70,9 @@ class Ledger:
             )
 
     def save(self) -> None:
-        with self._lock, replacing(self.folder / LEDGER) as partial:
-            trials = [asdict(trial) for trial in self.trials]
-            partial.write_text(json.dumps({"plan": self.plan, "trials": trials}))
+        with self._lock:
+            data = {"plan": self.plan, "trials": [asdict(trial) for trial in self.trials]}
+            write_text(self.folder / LEDGER, json.dumps(data), spare=True)
 
     def add(self, point: Point, values: dict[str, Any]) -> Trial:
         with self._lock:
@@ -118,15 +124,16 @@ class Ledger:
             | {"state": self.state(trial), "error": next(iter(trial.errors.values()), "")}
             for rank, (trial, runs, score) in enumerate(entries, 1)
         ]
-        with replacing(self.folder / RESULTS) as partial, partial.open("w", -1, "utf-8") as file:
-            cells = [map(groups.as_text, row.values()) for row in self.rows]
-            csv.writer(file, lineterminator="\n").writerows([self.rows[0], *cells])
+        lines = [self.rows[0], *(row.values() for row in self.rows)]
+        csv.writer(table := io.StringIO(), lineterminator="\n").writerows(
+            map(_cell, line) for line in lines
+        )
+        write_text(self.folder / RESULTS, table.getvalue(), spare=True)
         best, runs, _ = entries[0]
         if not runs:
             raise SettingError(f"every run in {self.folder} failed: {self.rows[0]['error']}")
-        with replacing(self.best_config) as partial:
-            title = f"# The best of a sweep: {best.name}\n".encode()
-            partial.write_bytes(title + (runs[0].folder / CONFIG).read_bytes())
+        text = yaml_io.dump(Config.read(runs[0].folder).data(folder=self.folder))
+        write_text(self.best_config, f"# The best of a sweep: {best.name}\n{text}", spare=True)
         folders = [run.folder for _, runs, _ in entries for run in runs]
         report.write(folders, self.report, self.metric)
 
@@ -154,3 +161,19 @@ class Ledger:
             number(row["steps"]),
             row["state"],
         ]
+
+
+def _cell(value: Any) -> str:
+    """A spreadsheet runs text that starts like a formula, unless an apostrophe comes first."""
+    is_formula = isinstance(value, str) and re.match(r"\s*[-+=@]|[\t\r]", value)
+    return f"'{value}" if is_formula else groups.as_text(value)
+
+
+def _without_folders(plan: Any, key: str = "") -> Any:
+    """A project that is moved or copied still holds the same sweep."""
+    if isinstance(plan, dict):
+        return {_without_folders(k): _without_folders(v, k) for k, v in plan.items()}
+    if isinstance(plan, list):
+        return [_without_folders(item) for item in plan]
+    is_path = isinstance(plan, str) and (key == "start_from" or is_import_path(plan))
+    return Path(plan).name if is_path else plan

@@ -31,7 +31,7 @@ class SweepPlan:
         if "seed" in self.space.axes:
             if seeds != 1 or isinstance(listed := self.space.axes.pop("seed"), Range):
                 raise SettingError("give either a count with --seeds 3, or a list as seed=1,2,3")
-            seeds = listed
+            seeds = [Config.read(self._data, {"seed": seed}).settings["seed"] for seed in listed]
         if not isinstance(seeds, Iterable):
             first = convert(
                 self.space.fixed.get("seed", self._data.get("seed")) or 0, Whole, "seed"

@@ -2,7 +2,6 @@
 
 import dataclasses
 import gc
-import json
 import math
 import pickle
 import tempfile
@@ -17,11 +16,12 @@ import gymnasium as gym
 
 from dqnkit.envs.task import Task
 from dqnkit.errors import DqnkitError
-from dqnkit.experiments.code import code_in
+from dqnkit.experiments.code import code_in, map_paths
 from dqnkit.experiments.config import Config
 from dqnkit.experiments.run import Run
 from dqnkit.learning.table import make_axes
 from dqnkit.replay.memory import ROW_OVERHEAD
+from dqnkit.settings import variables
 from dqnkit.storage.run_folder import holds_run
 
 MIB = 2**20
@@ -46,6 +46,7 @@ class Runner:
 
     def __init__(self, threads: int) -> None:
         self.threads = threads
+        self._variables: list[str] = []
         self._scratch: tempfile.TemporaryDirectory[str] | None = None
         self._steps: Generator[Run, None, None] | None = None
 
@@ -54,9 +55,10 @@ class Runner:
         try:
             return None, getattr(self, method)(*args)
         except DqnkitError as error:
-            return str(error), None
+            text = str(error)
         except Exception as error:
-            return f"{type(error).__name__}: {error}\n\n{traceback.format_exc()}", None
+            text = f"{type(error).__name__}: {error}\n\n{traceback.format_exc()}"
+        return variables.censored(text, self._variables), None  # the sweep saves it
 
     def accept(self, config: bytes, folder: Path | None, code: dict[str, dict[str, bytes]]) -> None:
         """Take a `pickled` config. With no `folder` to share, the run gets a scratch one.
@@ -65,6 +67,7 @@ class Runner:
         """
         self.close()
         self.config, registered = pickle.loads(config)
+        self._variables = variables.names_in(self.config.settings)
         gym.registry.update(registered)
         self._runnable = self.config
         if folder is None:
@@ -84,7 +87,7 @@ class Runner:
         else:
             cells = math.prod(make_axes(task.encoder, settings["bins"])[:, 2])
             held = int(4 * cells * task.actions.count)
-        return PROCESS_BYTES + 2 * settings["workers"] * ENV_WORKER_BYTES + held
+        return int(PROCESS_BYTES + 2 * settings["workers"] * ENV_WORKER_BYTES + held)
 
     def start(self) -> None:
         self._run = Run(self._runnable, self.folder, resume=holds_run(self.folder))
@@ -141,7 +144,7 @@ def pickled(config: Config) -> bytes:
     """With its env's registration, which the user's script may have made. ALE makes its own."""
     spec = gym.registry.get(env) if isinstance(env := config.settings["env"], str) else None
     registered = {env: spec} if spec and "ale_py" not in str(spec.entry_point) else {}
-    return cloudpickle.dumps((config, registered))
+    return bytes(cloudpickle.dumps((config, registered)))
 
 
 def run_files(folder: Path) -> list[str]:
@@ -152,7 +155,7 @@ def run_files(folder: Path) -> list[str]:
 def code_files(config: Config) -> dict[str, dict[str, bytes]]:
     """For `Runner.accept`: the modules and packages beside each code file that `config` names."""
     found = {}
-    for name, value in config.settings.items():
+    for name, value in [*config.settings.items(), ("baselines", config.baselines)]:
         for path in code_in(name, value):
             if (file := Path(source := path.rpartition(":")[0])).suffix == ".py":
                 modules = [*file.parent.glob("*.py")]
@@ -166,14 +169,18 @@ def code_files(config: Config) -> dict[str, dict[str, bytes]]:
 
 def _relocated(config: Config, code: dict[str, dict[str, bytes]], root: Path) -> Config:
     """Write `code` under `root`, and give a config that names it there."""
-    settings, homes = dict(config.settings), list({Path(source).parent for source in code})
+    homes, moved = list({Path(source).parent for source in code}), {}
     for source, modules in code.items():
         home = root / str(homes.index(Path(source).parent))
         for name, text in modules.items():
             (home / name).parent.mkdir(parents=True, exist_ok=True)
             (home / name).write_bytes(text)
-        old, new = (json.dumps(f"{file}:")[:-1] for file in (source, home / Path(source).name))
-        for key, value in settings.items():
-            if code_in(key, value):
-                settings[key] = json.loads(json.dumps(value).replace(old, new))
-    return dataclasses.replace(config, settings=settings)
+        moved[source] = home / Path(source).name
+
+    def relocate(path: str) -> str:
+        source, _, member = path.rpartition(":")
+        return f"{moved.get(source, source)}:{member}"
+
+    settings = {name: map_paths(name, value, relocate) for name, value in config.settings.items()}
+    baselines = map_paths("baselines", config.baselines, relocate)
+    return dataclasses.replace(config, settings=settings, baselines=baselines)

@@ -34,7 +34,7 @@ def parse_space(pairs: Iterable[str]) -> dict[str, Any]:
     """`key=value`, `key=a,b,c` and `key=low..high` texts, whose values are YAML."""
 
     def choices(text: str, key: str) -> Any:
-        return text if _RANGE.fullmatch(text) else yaml_io.parse(f"[{text}]", key)
+        return text if _RANGE.fullmatch(text) else yaml_io.parse(f"[{text}]", key, doubt=True)
 
     return parse_overrides(pairs, choices)
 

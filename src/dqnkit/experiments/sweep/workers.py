@@ -8,11 +8,13 @@ from typing import Any, Protocol, TypeAlias
 
 import psutil
 
+from dqnkit.errors import DqnkitError
 from dqnkit.experiments.sweep.runner import Runner
 from dqnkit.processes.remote import Remote, WorkerLost
 from dqnkit.replay.memory import available_memory
 
 Call: TypeAlias = Callable[..., tuple[str | None, Any]]  # a `Runner.call`, wherever it lives
+POLL_SECONDS = 0.5
 
 
 class Lost(Exception):
@@ -21,6 +23,10 @@ class Lost(Exception):
 
 class Stopped(Exception):
     """The sweep was told to stop."""
+
+
+class NoRoom(DqnkitError):
+    """No machine can take a run, so the whole sweep stops."""
 
 
 class Workers(Protocol):

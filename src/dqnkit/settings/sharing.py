@@ -1,0 +1,38 @@
+"""What a file that is meant for sharing leaves out: text that may be a secret, and local paths."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import gymnasium as gym
+
+_PUBLIC_PACKAGES = ("gymnasium", "ale_py", "dqnkit")  # their envs take names of maps and modes
+
+
+def private_arguments(env: object, kwargs: Mapping[str, Any] | None) -> list[str]:
+    """The names of those that hold any text; for a well-known env, of those that hold a path."""
+    is_public = _is_public(env)
+    return [
+        name
+        for name, value in (kwargs or {}).items()
+        if any(not is_public or {"/", "\\"} & {*text} for text in texts_in(value))
+    ]
+
+
+def texts_in(value: object) -> Iterator[str]:
+    """At any depth, and in keys too."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list | tuple):
+        for item in value.items() if isinstance(value, dict) else value:
+            yield from texts_in(item)
+
+
+def _is_public(env: object) -> bool:
+    if not isinstance(env, str):
+        return False
+    module, _, name = env.rpartition(":")
+    if not (spec := gym.registry.get(name)):  # ALE registers its games only once it is imported
+        return name.startswith("ALE/") and module in ("", "ale_py")
+    entry = spec.entry_point or spec.vector_entry_point
+    source = entry if isinstance(entry, str) else getattr(entry, "__module__", "")
+    return source.replace(":", ".").partition(".")[0] in _PUBLIC_PACKAGES
