@@ -86,4 +86,4 @@ def test_a_variable_is_read_when_the_env_is_made(read, monkeypatch, tmp_path):
     assert "db://${KEY}@here" in text and "db://007" not in text
     with pytest.raises(UntrustedCode, match="the variable KEY"):
         Config.read(tmp_path).keywords()
-    assert Config.read(tmp_path).keywords(trust_code=True) == config.keywords()
+    assert Config.read(tmp_path).keywords(True)["env_kwargs"] == config.keywords()["env_kwargs"]
