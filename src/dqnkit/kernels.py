@@ -1,10 +1,13 @@
-"""The decorator for compiled functions, and the random stream that they draw from."""
+"""The decorators for compiled functions, and the random stream that they draw from."""
 
 import functools
-import inspect
+import logging
+import re
+import sys
+import time
 import zlib
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import FunctionType
 from typing import Any, TypeAlias, TypeVar, cast
@@ -12,31 +15,116 @@ from typing import Any, TypeAlias, TypeVar, cast
 import numba
 import numpy as np
 from numba.core import cgutils
-from numba.extending import intrinsic, is_jitted
+from numba.core.compiler import Compiler
+from numba.extending import intrinsic
 
 Array: TypeAlias = np.ndarray[Any, Any]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# Sums may be reordered, so that they vectorise. Full fast-math would also drop NaN checks.
-_FAST_MATH = {"reassoc", "contract", "nsz", "arcp"}
+log = logging.getLogger("dqnkit")
+_IMPORT = re.compile(r"^(?:from ([\w.]+) )?import (\([^)]*|.*)", re.MULTILINE)
+
+
+class Compiling:
+    """Whether kernels are being compiled, and for how long they have been in this process."""
+
+    def __init__(self) -> None:
+        self._finished = 0.0
+        self._since: float | None = None
+
+    @property
+    def is_active(self) -> bool:
+        return self._since is not None
+
+    @property
+    def seconds(self) -> float:
+        since = self._since
+        return self._finished + (0.0 if since is None else time.monotonic() - since)
+
+    @contextmanager
+    def timed(self) -> Iterator[None]:
+        if self.is_active:  # a kernel compiles those that it calls
+            yield
+            return
+        if not self._finished:
+            log.info("compiling kernels for this processor; later runs find them in a cache")
+        self._since = time.monotonic()
+        try:
+            yield
+        finally:
+            self._finished, self._since = self.seconds, None
+
+
+compiling = Compiling()
+
+
+def working_time() -> float:
+    """A clock for rates and limits: `time.monotonic`, but it stops while kernels compile."""
+    return time.monotonic() - compiling.seconds
+
+
+class _TimedCompiler(Compiler):
+    def compile_extra(self, func: Any) -> Any:
+        with compiling.timed():
+            return super().compile_extra(func)
+
+
+_OPTIONS: dict[str, Any] = {
+    # Sums may be reordered, so that they vectorise. Full fast-math would also drop NaN checks.
+    "fastmath": {"reassoc", "contract", "nsz", "arcp"},
+    "error_model": "numpy",
+    "pipeline_class": _TimedCompiler,
+}
 
 
 def kernel(function: Function, **options: Any) -> Function:
     """Compile `function` on its first call, and keep the result on disk."""
-    # numba's cache notices edits to this function's file only, so the kernels that the file
-    # imports go into the cache entry's name.
-    imported = [value.py_func for value in function.__globals__.values() if is_jitted(value)]
-    files = {inspect.getfile(other) for other in imported} - {inspect.getfile(function)}
-    sources = b"".join(Path(file).read_bytes() for file in sorted(files | {__file__}))
-    function.__qualname__ += f"_{zlib.crc32(sources):08x}"
-
     options = {"_nrt": True} | options  # or a kernel would take after whichever calls it first
-    compiled = numba.njit(fastmath=_FAST_MATH, error_model="numpy", forceinline=True, **options)(
-        function
-    )
+    _name_after_imports(function)
+    compiled = numba.njit(forceinline=True, no_cfunc_wrapper=True, **_OPTIONS, **options)(function)
     with suppress(RuntimeError):  # no writable folder: compile in each process
         compiled.enable_caching()
     return cast(Function, compiled)
+
+
+@functools.cache
+def c_function(function: Callable[..., None], arguments: tuple[Any, ...]) -> Any:
+    """`function`, compiled now for C's calling convention and numba's types of `arguments`."""
+    _name_after_imports(function)
+    compile_it = functools.partial(numba.cfunc, numba.void(*arguments), _nrt=False, **_OPTIONS)
+    try:
+        return compile_it(cache=True)(function)
+    except RuntimeError:  # no writable folder
+        return compile_it()(function)
+
+
+def _name_after_imports(function: Callable[..., Any]) -> None:
+    """numba's cache notices edits to a function's own file only. So a checksum of our files that
+    it imports, directly or not, goes into the name of its cache entry."""
+    function.__qualname__ = f"{function.__name__}_{_imports_checksum(function.__module__):08x}"
+
+
+@functools.cache
+def _imports_checksum(module: str) -> int:
+    packages = {"dqnkit", module.partition(".")[0]}
+    texts, waiting = dict[str, str](), [module]
+    while waiting:
+        name = waiting.pop()
+        is_new = name.partition(".")[0] in packages and name not in texts
+        path = getattr(sys.modules.get(name), "__file__", None) if is_new else None
+        if path and Path(path).is_file():
+            texts[name], imported = _read_imports(path)
+            waiting += imported
+    return zlib.crc32("".join(texts[name] for name in sorted(texts)).encode())
+
+
+@functools.cache
+def _read_imports(path: str) -> tuple[str, list[str]]:
+    """A file's text, and each name that it imports which could be a module."""
+    text, names = Path(path).read_text("utf-8", "replace"), []
+    for package, listed in _IMPORT.findall(text):
+        names += [package, *(f"{package}.{n}".lstrip(".") for n in re.findall(r"[\w.]+", listed))]
+    return text, names
 
 
 def lean_kernel(function: Function) -> Function:
@@ -103,4 +191,4 @@ def uniform(streams: Array, index: int) -> float:
     bits = streams[index]
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return ((bits ^ (bits >> np.uint64(31))) >> np.uint64(11)) * 2.0**-53
+    return float((bits ^ (bits >> np.uint64(31))) >> np.uint64(11)) * 2.0**-53
