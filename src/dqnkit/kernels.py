@@ -80,8 +80,9 @@ _OPTIONS: dict[str, Any] = {
 def kernel(function: Function, **options: Any) -> Function:
     """Compile `function` on its first call, and keep the result on disk."""
     options = {"_nrt": True} | options  # or a kernel would take after whichever calls it first
+    options |= {"forceinline": True, "no_cfunc_wrapper": True}
     _name_after_imports(function)
-    compiled = numba.njit(forceinline=True, no_cfunc_wrapper=True, **_OPTIONS, **options)(function)
+    compiled = numba.njit(**_OPTIONS, **options)(function)
     with suppress(RuntimeError):  # no writable folder: compile in each process
         compiled.enable_caching()
     return cast(Function, compiled)
@@ -91,7 +92,8 @@ def kernel(function: Function, **options: Any) -> Function:
 def c_function(function: Callable[..., None], arguments: tuple[Any, ...]) -> Any:
     """`function`, compiled now for C's calling convention and numba's types of `arguments`."""
     _name_after_imports(function)
-    compile_it = functools.partial(numba.cfunc, numba.void(*arguments), _nrt=False, **_OPTIONS)
+    options = _OPTIONS | {"_nrt": False}
+    compile_it = functools.partial(numba.cfunc, numba.void(*arguments), **options)
     try:
         return compile_it(cache=True)(function)
     except RuntimeError:  # no writable folder
