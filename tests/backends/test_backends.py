@@ -47,7 +47,7 @@ def pair(monkeypatch, **settings):
     for learner in (dense, autograd):
         for network in (learner.backend.online, learner.backend.target):
             network.rescale.shift.fill_(0.3), network.rescale.gain.fill_(1.5)
-            network.head.scale.fill_(2)
+            network.rescale.limit.fill_(1), network.head.scale.fill_(2)
     return dense, autograd
 
 

@@ -1,6 +1,7 @@
 """What the two backends have in common: an online network, its target, noise, and saved state."""
 
 import copy
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -59,6 +60,14 @@ class Backend:
     def move_target(self, tau: float) -> None:
         """Move the target's parameters and buffers `tau` of the way to the online network's."""
         raise NotImplementedError
+
+    @torch.no_grad()
+    def edit(self, change: Callable[[nn.Module], None]) -> None:
+        """Make the same change, in place, to the online network and to its target."""
+        change(self.online)
+        if self.target is not self.online:
+            change(self.target)
+        self._apply_noise()
 
     def draw_noise(self) -> None:
         if self.noise.size:

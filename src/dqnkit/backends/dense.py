@@ -39,9 +39,12 @@ class DenseBackend(Backend):
         self.largest = int((self.layers["inputs"] * self.layers["outputs"]).max())
         self._spare = _aligned(1, self.largest)[0]  # room for one transposed matrix
         self.width = len(network.rescale.shift)
-        self.fixed = np.zeros(2 * self.width + 1, np.float32)
-        self._bind(self.target, self.parameters[TARGET])
-        self._bind(self.online, self.parameters[ONLINE])
+        # Each network's buffers: its input shifts; and its input gains, limit and output scale.
+        self.shifts = np.zeros((1 + has_target, self.width), network.rescale.shift.numpy().dtype)
+        self.fixed = np.zeros((1 + has_target, self.width + 2), np.float32)
+        if has_target:
+            self._bind(self.target, TARGET)
+        self._bind(self.online, ONLINE)
 
         self.spread = _aligned(2, self.sigmas * design.noisy)
         weights = _aligned(2, self.sigmas) if design.noisy else self.parameters
@@ -56,14 +59,15 @@ class DenseBackend(Backend):
         if rows > self.batch:
             work = np.empty(rows * self.columns, np.float32)
         outputs = np.empty((rows, *self.shape), np.float32)
-        kernels.predict(weights, self.layers, self.fixed, self._rows(inputs, rows), work, outputs)
+        inputs = self._rows(inputs, rows)
+        kernels.predict(weights, self.layers, self.shifts, self.fixed, inputs, work, outputs)
         return outputs
 
     def forward(self, obs: Any, next_obs: Any, double: bool) -> tuple[Array, Array, Array]:
         if len(obs) != self.batch:
             self._prepare(len(obs))
         self.plan.forward(
-            self.weights, self.target_weights, self.layers, self.fixed,
+            self.weights, self.target_weights, self.layers, self.shifts, self.fixed,
             self._rows(obs, self.batch), self._rows(next_obs, self.batch),
             self.work, self.outputs, 2 + double, self.plan.block,
         )  # fmt: skip
@@ -98,6 +102,7 @@ class DenseBackend(Backend):
 
     def move_target(self, tau: float) -> None:
         kernels.blend(self.parameters[TARGET], self.means, tau)
+        self.shifts[-1], self.fixed[-1] = self.shifts[ONLINE], self.fixed[ONLINE]
         if self.design.noisy:
             self._perturb(TARGET)
 
@@ -120,11 +125,11 @@ class DenseBackend(Backend):
         self.outputs = out = np.zeros((3, batch, *self.shape), np.float32)
         self._results = [(out[ONLINE], out[chooser], out[TARGET]) for chooser in (TARGET, CHOOSER)]
 
-    def _bind(self, network: Any, flat: Array) -> None:
+    def _bind(self, network: Any, which: int) -> None:
         """Move the network's numbers into our arrays, and leave it views of them."""
-        shift, gain, scale = np.split(self.fixed, [len(self.fixed) // 2, -1])
-        homes = {"rescale.shift": shift, "rescale.gain": gain, "head.scale": scale}
-        homes |= self._by_name(flat)
+        names = ("rescale.gain", "rescale.limit", "head.scale")
+        homes = dict(zip(names, np.split(self.fixed[which], [-2, -1]), strict=True))
+        homes |= {"rescale.shift": self.shifts[which]} | self._by_name(self.parameters[which])
         for name, tensor in network.state_dict(keep_vars=True).items():
             tensor.data = torch.from_numpy(homes[name]).copy_(tensor.data)
 

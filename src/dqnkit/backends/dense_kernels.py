@@ -67,16 +67,13 @@ def _sparse_dot(left: Array, right: Array, product: Array, transposed: bool) -> 
 
 @kernel
 def _run(
-    weights: Array, layers: Array, fixed: Array, inputs: Array, work: Array, outputs: Array,
-    start: int, stop: int,
+    weights: Array, layers: Array, shift: Array, fixed: Array, inputs: Array, work: Array,
+    outputs: Array, start: int, stop: int,
 ) -> None:  # fmt: skip
-    """Rows `start` to `stop` through the network. `fixed` is input shift, gain, output scale."""
+    """Rows `start` to `stop` through the network. `fixed` is input gains, limit, output scale."""
     batch, width = inputs.shape
     hidden = _matrix(work, 0, batch, width)[start:stop]
-    given, gain = inputs[start:stop], fixed[width:]  # an index with an offset would not vectorise
-    for row in range(len(given)):
-        for i in range(width):
-            hidden[row, i] = (given[row, i] - fixed[i]) * gain[i]
+    _rescale(inputs[start:stop], shift, fixed, fixed[-2], hidden)
     for index in range(len(layers)):
         layer = layers[index]
         width = layer.outputs
@@ -97,6 +94,19 @@ def _run(
                     value = hidden[row, i] + bias[i]
                     hidden[row, i] = floor if value < floor else value  # keeps a NaN
     _head(hidden, fixed[-1], outputs[start:stop])
+
+
+@kernel
+def _rescale(inputs: Array, shift: Array, gain: Array, limit: np.float32, scaled: Array) -> None:
+    for row in range(len(inputs)):
+        is_beyond = False
+        for i in range(inputs.shape[1]):
+            scaled[row, i] = np.float32(inputs[row, i] - shift[i]) * gain[i]
+            is_beyond |= abs(scaled[row, i]) > limit
+        for i in range(inputs.shape[1] if is_beyond else 0):  # rare, and would not vectorise
+            value = scaled[row, i]
+            if abs(value) > limit:
+                scaled[row, i] = np.copysign(limit + np.log1p(abs(value) - limit), value)
 
 
 @kernel
@@ -144,15 +154,16 @@ def _head(raw: Array, scale: np.float32, outputs: Array) -> None:
 
 @lean_kernel
 def predict(
-    weights: Array, layers: Array, fixed: Array, inputs: Array, work: Array, outputs: Array
-) -> None:
-    _run(weights, layers, fixed, inputs, work, outputs, 0, len(inputs))
+    weights: Array, layers: Array, shifts: Array, fixed: Array, inputs: Array, work: Array,
+    outputs: Array,
+) -> None:  # fmt: skip
+    _run(weights, layers, shifts[ONLINE], fixed[ONLINE], inputs, work, outputs, 0, len(inputs))
 
 
 @lean_kernel
 def forward(
-    online: Array, target: Array, layers: Array, fixed: Array, obs: Array, next_obs: Array,
-    work: Array, outputs: Array, passes: int, block: int,
+    online: Array, target: Array, layers: Array, shifts: Array, fixed: Array, obs: Array,
+    next_obs: Array, work: Array, outputs: Array, passes: int, block: int,
 ) -> None:  # fmt: skip
     """The first `passes` passes, in blocks of rows."""
     batch = len(obs)
@@ -162,7 +173,11 @@ def forward(
         weights = target if which == TARGET else online
         inputs = obs if which == ONLINE else next_obs
         stop = min(start + block, batch)
-        _run(weights, layers, fixed, inputs, work[which], outputs[which], start, stop)
+        own = len(fixed) - 1 if which == TARGET else ONLINE  # without a target, there is one row
+        _run(
+            weights, layers, shifts[own], fixed[own], inputs, work[which], outputs[which],
+            start, stop,
+        )  # fmt: skip
 
 
 @lean_kernel
@@ -172,9 +187,8 @@ def backward(
 ) -> None:  # fmt: skip
     batch = len(output_gradient)
     last = layers[-1]
-    _head_backward(
-        output_gradient, fixed[-1], _matrix(deltas, last.column * batch, batch, last.outputs)
-    )
+    delta = _matrix(deltas, last.column * batch, batch, last.outputs)
+    _head_backward(output_gradient, fixed[ONLINE, -1], delta)
     for index in range(len(layers) - 1, -1, -1):
         if index > 0 and batch * layers[index].inputs * layers[index].outputs >= LARGE_PRODUCT:
             for job in prange(2):

@@ -21,13 +21,12 @@ def fit_scales(learner: Learner, replay: Replay, updates: int) -> None:
     """
     if len(replay) < FEWEST_ROWS:
         return
-    from dqnkit.networks import build  # imports torch
+    from dqnkit.networks import scaling  # imports torch
 
     backend = learner.backend
     if not updates:
         inputs = _some_inputs(replay)
-        for network in {backend.online, backend.target}:
-            build.fit_inputs(network, replay.encoder, inputs)
+        backend.edit(lambda network: scaling.fit_inputs(network, replay.encoder, inputs))
     size = _reward_size(replay)
     if not size or isinstance(learner.rule, Categorical):  # whose outputs are logits
         return
@@ -35,12 +34,11 @@ def fit_scales(learner: Learner, replay: Replay, updates: int) -> None:
     learner.gain = learner.gain or 1.0
     if updates and size < OUTGROWN * scale and not (is_first and size * OUTGROWN < scale):
         return
-    for network in {backend.online, backend.target}:
-        network.head.set_scale(size, keep_outputs=updates > 0 and size > scale)
+    keep_outputs = updates > 0 and size > scale
+    backend.edit(lambda network: network.head.set_scale(size, keep_outputs))
     learner.gain = min(size, 1.0) ** -2
     if updates:
         backend.restart_optimizer()
-        backend.draw_noise()
 
 
 def _reward_size(replay: Replay) -> float:

@@ -33,6 +33,7 @@ class CNN(nn.Module):
         name: str,
         shapes: dict[str, tuple[int, ...]],
         scales: dict[str, float],
+        rescale: Rescale | None,
         hidden: Sequence[int],
         design: NetworkOptions,
     ) -> None:
@@ -40,8 +41,8 @@ class CNN(nn.Module):
         plans = PLANS[name]
         self.names = list(scales)
         self.torsos = nn.ModuleList()
-        features = shapes.get(VECTOR, (0,))[0]
-        self.rescale = Rescale(features) if features else None
+        self.rescale = rescale
+        features = len(rescale.shift) if rescale else 0
         for key, scale in scales.items():
             channels, height, width = shapes[key]
             fitting = [plan for side, plan in plans.items() if min(height, width) >= side]

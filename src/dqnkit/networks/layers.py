@@ -8,6 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+NO_LIMIT = torch.finfo(torch.float32).max
+
 
 @dataclass(frozen=True)
 class NetworkOptions:
@@ -55,18 +57,25 @@ class NoisyLinear(nn.Linear):
 
 
 class Rescale(nn.Module):
-    """A fixed shift and gain for each input."""
+    """A shift and a gain for each input. Beyond ±`limit`, the result grows as a logarithm.
+
+    The shift is made in `dtype`, so that float64 inputs keep their small differences.
+    """
 
     shift: Tensor
     gain: Tensor
+    limit: Tensor
 
-    def __init__(self, inputs: int) -> None:
+    def __init__(self, inputs: int, dtype: torch.dtype = torch.float32) -> None:
         super().__init__()
-        self.register_buffer("shift", torch.zeros(inputs))
+        self.register_buffer("shift", torch.zeros(inputs, dtype=dtype))
         self.register_buffer("gain", torch.ones(inputs))
+        self.register_buffer("limit", torch.full((1,), NO_LIMIT))
 
     def forward(self, vector: Tensor) -> Tensor:
-        return (vector.flatten(1) - self.shift) * self.gain
+        scaled = (vector.flatten(1) - self.shift).to(self.gain.dtype) * self.gain
+        inside = scaled.clamp(-self.limit, self.limit)
+        return inside + scaled.sign() * (scaled - inside).abs().log1p()
 
 
 class Head(nn.Module):

@@ -8,9 +8,9 @@ from dqnkit.networks.layers import Head, NetworkOptions, Rescale
 
 
 class MLP(nn.Module):
-    def __init__(self, inputs: int, hidden: Sequence[int], design: NetworkOptions) -> None:
+    def __init__(self, rescale: Rescale, hidden: Sequence[int], design: NetworkOptions) -> None:
         super().__init__()
-        self.rescale = Rescale(inputs)
+        self.rescale, inputs = rescale, len(rescale.shift)
         self.body = design.hidden_layers(inputs, hidden)
         self.head = Head([inputs, *hidden][-1], design)
 

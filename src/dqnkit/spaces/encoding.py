@@ -75,6 +75,7 @@ class Encoder:
     def __init__(self, space: Space[Any], preprocess: Any = (), one_hot: bool = True) -> None:
         space_to_data(space)  # refuses what cannot be encoded
         self.space = space
+        self.dtype = np.dtype(np.float32)  # of the vector
         self.preprocess = build_steps(preprocess, Preprocess, "preprocess")
         self.steps, processed = frame_steps(space, self.preprocess)
         self.difference = any(isinstance(step, Difference) for step in self.preprocess)

@@ -12,9 +12,10 @@ from safetensors import SafetensorError, safe_open
 
 from dqnkit.errors import FileError
 from dqnkit.kernels import Array
+from dqnkit.storage import migrations
 from dqnkit.storage.atomic import replacing
 
-FORMAT = 1
+FORMAT = 2
 _DTYPES = {"BOOL": "?"} | {
     f"{kind.upper()}{8 * size}": f"<{kind}{size}" for kind in "fiu" for size in (1, 2, 4, 8)
 }
@@ -88,7 +89,7 @@ class SavedFile:
             if self._checksums["tree"] != zlib.crc32(metadata["tree"].encode()):
                 raise FileError(f"{self.path} is damaged: its header has changed")
         tree: dict[str, Any] = json.loads(metadata["tree"])
-        return tree
+        return migrations.from_format_1(tree) if version == "1" else tree
 
     def _required(self, entries: dict[str, Any]) -> _Required:
         required = _Required(entries)
