@@ -318,7 +318,7 @@ def test_every_shipped_config_starts(name):
     if "replay" in keywords:
         keywords |= {"replay": replace(keywords["replay"], capacity=500), "warmup": 8}
         keywords |= {"n_envs": min(keywords["n_envs"], 2), "batch_size": 4, "train_every": 8}
-    if name == "airstriker":
-        pytest.importorskip("stable_retro")
+    if module := {"airstriker": "stable_retro", "lunarlander": "Box2D"}.get(name):
+        pytest.importorskip(module)
     with Config.read(name).kind(**keywords) as agent:
         assert agent.learn(24).updates > 0

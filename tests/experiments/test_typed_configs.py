@@ -32,6 +32,8 @@ def read(tmp_path):
         ("agent:\n  target_every:\n", r"agent\.target_every is blank: .* null for none"),
         ("train:\n  eval_every:  # later\n", r"train\.eval_every is blank"),
         ("seed:", "seed is blank"),
+        ("agent:\n\tlr: 0.1", "line 3 has a tab"),
+        ("agent:\xa0\n  lr: 0.1", "line 2 has a tab or a no-break space"),
         ("agent: {hidden: [1,024]}", r"agent\.hidden holds 1,024.* write 1024"),
         ("agent: {hidden: [64, 1,536]}", r"agent\.hidden holds 1,536"),
         ("agent: {warmup: 10,000}", r"agent\.warmup holds 10,000"),

@@ -105,6 +105,9 @@ def parse(source: bytes | str, name: str, doubt: bool = False) -> Any:
     except (YAMLError, ValueError, TypeError) as error:
         mark = getattr(error, "problem_mark", None)
         problem = getattr(error, "problem", None) or " ".join(str(error).split())
+        if isinstance(error, YAMLError) and (odd := re.search("(?m)^ *\t|\xa0", text)):
+            line = text.count("\n", 0, odd.start()) + 1
+            problem += f" (line {line} has a tab or a no-break space; YAML needs plain spaces)"
         raise SettingError(
             f"{name}{f', line {mark.line + 1}' if mark else ''}: {problem}"
         ) from None
