@@ -31,7 +31,7 @@ def test_the_extension_examples_work_from_python_and_from_a_config(tmp_path):
         overrides = {"train.report": False, "train.steps": steps}
         agent = dq.run(tmp_path / "config.yaml", overrides, tmp_path / "run", resume=True).agent
     assert (agent.updates, agent.network[0].out_features) == (50, 64)
-    replay = agent.method.replay
+    replay = agent.core.replay
     assert replay.sample(4).rows[0] == replay.sampler.newest > 1000
 
 

@@ -45,7 +45,7 @@ def main() -> None:
         steps = dq.load(killed).steps + 2000
         overrides = parse_overrides([*SETTINGS, f"train.steps={steps}"])
         runs = [dq.run("cartpole", overrides, folder, resume=True) for folder in (killed, unbroken)]
-    ours, theirs = (run.agent.method.get_weights() for run in runs)
+    ours, theirs = (run.agent.get_weights() for run in runs)
     if not all(np.array_equal(ours[name], theirs[name]) for name in ours):
         sys.exit("the weights differ")
     print(f"{arguments.kills} kills, {in_saves} during a save: the same weights at step {steps:,}")

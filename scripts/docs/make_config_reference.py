@@ -7,12 +7,13 @@ from pathlib import Path
 
 import dqnkit as dq
 from dqnkit.backends.optimizers import Optimizer
-from dqnkit.envs.task import STEP_LISTS
+from dqnkit.envs.manager import STEP_LISTS
 from dqnkit.experiments.config import ENV_KEYS, Train
 from dqnkit.learning.schedules import Schedule
 from dqnkit.rules.rule import Rule
 from dqnkit.settings import yaml_io
-from dqnkit.settings.validation import Component, describe, parameters
+from dqnkit.settings.describe import describe
+from dqnkit.settings.validation import Component, parameters
 
 PAGE = Path(__file__).parents[2] / "docs" / "config.md"
 FAMILIES = STEP_LISTS | {
@@ -47,7 +48,7 @@ def shown(default: object) -> str:
 
 
 def keys(title: str, owner: type, names: dict[str, str]) -> str:
-    text = re.sub(r"\n {8}", " ", inspect.getdoc(owner))
+    text = re.sub(r"\n {8}", " ", inspect.getdoc(owner.__init__ if owner is not Train else owner))
     meanings = dict(re.findall(r"^ {4}(\w+): (.*)$", text, re.MULTILINE))
     defaults = {name: shown(parameter.default) for name, parameter in parameters(owner).items()}
     rows = [

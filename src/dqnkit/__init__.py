@@ -22,11 +22,12 @@ if TYPE_CHECKING:
     from dqnkit.errors import DqnkitError as DqnkitError
     from dqnkit.experiments.run import run as run
     from dqnkit.experiments.sweep import sweep as sweep
+    from dqnkit.learning.deep import Learner as Learner
     from dqnkit.learning.exploration import Persistent as Persistent
-    from dqnkit.learning.learner import Learner as Learner
     from dqnkit.learning.schedules import Exponential as Exponential
     from dqnkit.learning.schedules import Linear as Linear
     from dqnkit.learning.schedules import Plateau as Plateau
+    from dqnkit.learning.scoreboard import Progress as Progress
     from dqnkit.networks.layers import NoisyLinear as NoisyLinear
     from dqnkit.replay.batch import Batch as Batch
     from dqnkit.replay.replay import Replay as Replay
@@ -37,7 +38,9 @@ if TYPE_CHECKING:
     from dqnkit.rules.categorical import Categorical as Categorical
     from dqnkit.rules.loss import Loss as Loss
     from dqnkit.rules.quantile import Quantile as Quantile
+    from dqnkit.rules.rule import Rule as Rule
     from dqnkit.rules.scalar import Scalar as Scalar
+    from dqnkit.spaces.pair import Spaces as Spaces
 
 _retro_ids.register()
 
@@ -45,7 +48,7 @@ _PACKAGES = ("report", "testing")
 _NAMES = {
     "agents.dqn": ["DQN"],
     "learning.exploration": ["Persistent"],
-    "learning.learner": ["Learner"],
+    "learning.deep": ["Learner"],
     "agents.loading": ["load", "load_policy"],
     "agents.policy": ["Policy"],
     "agents.q_learning": ["QLearning"],
@@ -61,6 +64,9 @@ _NAMES = {
     "rules.categorical": ["Categorical"],
     "rules.loss": ["Loss"],
     "rules.quantile": ["Quantile"],
+    "rules.rule": ["Rule"],
+    "spaces.pair": ["Spaces"],
+    "learning.scoreboard": ["Progress"],
     "rules.scalar": ["Scalar"],
 }
 _HOMES = {name: module for module, names in _NAMES.items() for name in names}

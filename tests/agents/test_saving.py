@@ -81,7 +81,7 @@ def test_workers_resume_exactly_and_may_be_dropped(tmp_path):
     with dq.DQN(Masked, n_envs=3, **SMALL) as agent:
         agent.learn(50).save(tmp_path)
         with dq.load(tmp_path, env=Masked, workers=2) as resumed:
-            assert_same(*(learned_state(each.learn(50))["method"] for each in (agent, resumed)))
+            assert_same(*(learned_state(each.learn(50))["core"] for each in (agent, resumed)))
 
 
 class Unrepeatable(Counter):
@@ -95,7 +95,7 @@ def test_an_env_that_cannot_be_restored_is_cut_and_the_learner_is_whole(tmp_path
     agent.save(tmp_path)
     resumed = dq.load(tmp_path, env=env)
     assert "1 open episode(s) could not be restored and were cut" in caplog.text
-    assert_same(agent.method.get_weights(), resumed.method.get_weights())
+    assert_same(agent.get_weights(), resumed.get_weights())
     assert_same(stored(agent), stored(resumed))
     batch = stored(resumed.learn(10))
     assert (len(batch.obs), resumed.episodes) == (60, 0)
@@ -104,7 +104,7 @@ def test_an_env_that_cannot_be_restored_is_cut_and_the_learner_is_whole(tmp_path
 
 def test_a_change_applies_or_is_refused_by_name(saved):
     agent = dq.load(saved, lr=0.5, train_every=1)
-    assert agent.method.lr.value(0, 0) == 0.5
+    assert agent.core.lr.value(0, 0) == 0.5
     assert agent.learn(10).updates == 20 + 10
     for name, value in {
         "hidden": [9],
@@ -223,7 +223,7 @@ def test_bad_files_are_named_with_the_cause(saved, tmp_path):
             with pytest.raises(FileError, match=r"checkpoint\.safetensors is cut off, damaged"):
                 load(tmp_path)
     for metadata, cause in [
-        ({"dqnkit_format": "2"}, "has format 2.*upgrade"),
+        ({"dqnkit_format": "3"}, "has format 3.*upgrade"),
         (None, "not one of dqnkit's"),
         ({"dqnkit_format": "1", "tree": "{}"}, "is damaged"),
     ]:
@@ -260,8 +260,8 @@ def test_a_full_disk_leaves_the_previous_checkpoint(saved):
 
 def test_only_filled_rows_are_saved_and_without_a_copy(saved):
     agent = dq.load(saved)
-    frames = agent.checkpoint()["method"]["replay"]["ring"]["frames"]
-    assert np.shares_memory(frames, agent.method.replay.ring.frames)
+    frames = agent.get_state()["core"]["replay"]["ring"]["frames"]
+    assert np.shares_memory(frames, agent.core.replay.ring.frames)
     assert len(frames) == 1 + agent.steps + agent.episodes
 
 
@@ -309,7 +309,7 @@ def test_ctrl_c_lands_between_steps():
         agent.learn(500)
     assert agent.steps == 77
     unbroken = dq.DQN("CartPole-v1", **SMALL).learn(200)
-    assert_same(learned_state(agent.learn(123))["method"], learned_state(unbroken)["method"])
+    assert_same(learned_state(agent.learn(123))["core"], learned_state(unbroken)["method"])
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 
@@ -326,9 +326,7 @@ def test_the_hosts_random_state_is_left_alone():
 def test_a_run_of_format_1_opens_whole(tmp_path):
     expected = json.loads((FIXTURE / "expected.json").read_text())
     agent = dq.load(FIXTURE)
-    assert [agent.steps, agent.updates, len(agent.method.replay)] == expected[
-        "steps_updates_stored"
-    ]
+    assert [agent.steps, agent.updates, len(agent.core.replay)] == expected["steps_updates_stored"]
     assert float(stored(agent).obs.sum()) == pytest.approx(expected["stored_obs_sum"])
     np.testing.assert_allclose(agent.q_values(expected["obs"]), expected["last_q"], rtol=1e-5)
     np.testing.assert_allclose(

@@ -231,9 +231,7 @@ def test_batch_norm_and_dropout():
     agent.learn(100)
     assert torch.equal(hosts, torch.get_rng_state())
     assert network[1].num_batches_tracked == agent.updates == 20
-    torch.testing.assert_close(
-        agent.method.learner.backend.target.state_dict(), network.state_dict()
-    )
+    torch.testing.assert_close(agent.core.learner.backend.target.state_dict(), network.state_dict())
     before, obs = copy.deepcopy(network.state_dict()), np.ones(5, np.float32)
     assert np.array_equal(agent.q_values(obs), agent.q_values(obs))
     torch.testing.assert_close(network.state_dict(), before, rtol=0, atol=0)
@@ -258,7 +256,7 @@ def test_a_diverged_update_is_not_applied(optimizer, reward):
 def test_any_optimizer_lowers_the_loss(optimizer):
     settings = {"hidden": [16], "optimizer": optimizer, "lr": 0.01, "gamma": 0, "warmup": 50}
     agent = dq.DQN(Sampled(BOX), train_every=1, seed=0, **settings).learn(250)
-    assert agent.method.learner.loss < 0.05
+    assert agent.core.learner.loss < 0.05
 
 
 @pytest.mark.parametrize(("size", "stride", "padding"), [(8, 4, 0), (4, 2, 0), (3, 1, 1)])
@@ -287,7 +285,7 @@ def test_a_cnn_refuses_images_with_other_channels(channels):
 @pytest.mark.parametrize("dtype", [bool, np.int8, np.uint16, np.int64, np.float16, np.float64])
 def test_images_of_any_dtype_train(dtype):
     agent = dq.DQN(Sampled(spaces.Box(0, 1, (10, 10, 4), dtype)), warmup=110, batch_size=4, seed=0)
-    assert np.isfinite(agent.learn(120).method.learner.loss)
+    assert np.isfinite(agent.learn(120).core.learner.loss)
 
 
 def test_bfloat16_follows_float32():
@@ -310,7 +308,7 @@ def test_cuda_follows_the_cpu_and_its_files_open_there(tmp_path, noisy):
     cpu, gpu = (
         dq.DQN(Sampled(space), device=d, seed=0, **settings).learn(80) for d in ("cpu", "auto")
     )
-    assert gpu.method.learner.backend.device.type == "cuda"
+    assert gpu.core.learner.backend.device.type == "cuda"
     assert dq.DQN("CartPole-v1").backend == "dense"
     obs = np.full((40, 40), 200, np.uint8)
     np.testing.assert_allclose(cpu.q_values(obs), gpu.q_values(obs), atol=0.02)

@@ -33,7 +33,7 @@ def play(env, steps, **settings):
     ],
 )
 def test_a_step_is_four_frames(env, settings):
-    ale = (agent := play(env, 1, **settings)).loop.pool.lanes[0].env.unwrapped.ale
+    ale = (agent := play(env, 1, **settings))._loop.pool.lanes[0].env.unwrapped.ale
     before = ale.getEpisodeFrameNumber()
     agent.learn(5)
     assert ale.getEpisodeFrameNumber() - before == 20
@@ -50,12 +50,12 @@ def test_defaults_and_resume(tmp_path, caplog):
     agent = dq.DQN("ALE/Pong-v5", replay=dq.Uniform(99), warmup=40, batch_size=2, seed=0).learn(50)
     batch = stored(agent)
     assert (batch.obs.shape[1:], batch.obs.dtype) == ((4, 84, 84), np.uint8)
-    assert agent.loop.pool.lanes[0].env.unwrapped.ale.getFloat("repeat_action_probability") == 0.25
+    assert agent._loop.pool.lanes[0].env.unwrapped.ale.getFloat("repeat_action_probability") == 0.25
     agent.save(tmp_path)
     resumed = dq.load(tmp_path)
     assert_same(batch, stored(resumed))
-    assert_same(agent.method.get_weights(), resumed.method.get_weights())
-    assert_same(agent.method.get_state()["backend"], resumed.method.get_state()["backend"])
+    assert_same(agent.get_weights(), resumed.get_weights())
+    assert_same(agent.core.get_state()["backend"], resumed.core.get_state()["backend"])
     assert resumed.learn(10).updates == 5
 
     policy = dq.load_policy(tmp_path)
@@ -118,5 +118,5 @@ def test_gates_read_from_the_screen_are_those_in_ram(obs_type, player):
 def test_the_classic_replay_fits_in_three_and_a_half_gigabytes(name):
     keywords = Config.read(name).keywords()
     assert keywords["replay"].capacity == 500_000
-    columns = dq.DQN(**keywords | {"replay": dq.Uniform(500)}).method.replay.ring.columns()
+    columns = dq.DQN(**keywords | {"replay": dq.Uniform(500)}).core.replay.ring.columns()
     assert sum(column[0].nbytes for column in columns.values()) * 500_010 < 3.5e9

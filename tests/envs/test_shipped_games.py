@@ -6,7 +6,7 @@ import pytest
 
 from dqnkit.experiments.config import Config
 from dqnkit.experiments.saved import SavedPolicy
-from dqnkit.settings.validation import describe
+from dqnkit.settings.describe import describe
 
 
 @pytest.mark.parametrize(

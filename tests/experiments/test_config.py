@@ -177,4 +177,4 @@ class Bonus:
     )
     with dq.DQN(**config.keywords()) as agent:
         assert next(agent.train(100)).mean_return == 6
-        assert set(agent.method.replay.sample(9).reward) == {12}
+        assert set(agent.core.replay.sample(9).reward) == {12}

@@ -111,7 +111,7 @@ class Coin(Sampled):
 
 def learned_outputs(rule):
     agent = dq.DQN(Coin, rule=rule, lr=dq.Linear(1e-2, 1e-5, 4000), **FAST).learn(4000)
-    return agent.q_values(0)[0], agent.method.learner.backend.predict(np.float32([[1]])).ravel()
+    return agent.q_values(0)[0], agent.core.learner.backend.predict(np.float32([[1]])).ravel()
 
 
 def test_the_default_rule_learns_the_mean_of_random_rewards():
@@ -209,7 +209,7 @@ def test_schedules():
     assert dq.Exponential(1, 0.2, 0.5, "episode", asymptotic=True).value(0, 2) == pytest.approx(0.4)
     plateau, rates = dq.Plateau(1, 0.3, patience=2, window=1), []
     for loss in (5, 4, 4, 4, 3, 9, 9):
-        plateau.hear(loss)
+        plateau.record_loss(loss)
         rates.append(plateau.value(0, 0))
     assert rates == [1, 1, 1, 0.5, 0.5, 0.5, 0.3]
 
@@ -227,5 +227,5 @@ def test_epsilon_is_the_share_of_random_actions():
         Sampled(spaces.Discrete(1), spaces.Discrete(4)), epsilon=0.4, lr=1e-9, seed=0
     )
     agent.table[0, 2] = 9
-    shares = agent.learn(5000).loop.board.action_counts / 5000
+    shares = agent.learn(5000).core.scoreboard.action_counts / 5000
     np.testing.assert_allclose(shares, [0.1, 0.1, 0.7, 0.1], atol=0.02)

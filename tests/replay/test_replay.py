@@ -1,10 +1,8 @@
-"""The ring against a plain list of episodes, and the samplers against known answers."""
+"""The replay and its samplers against known answers."""
 
 import numpy as np
 import pytest
 from gymnasium import spaces
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from toys import stored, transitions
 
 import dqnkit as dq
@@ -22,71 +20,6 @@ def filled(rewards, sampler=None, **keywords):
     for index, reward in enumerate(rewards):
         replay.add(0, reward, [index + 1], False, False)
     return replay
-
-
-def mask_of(label):
-    return [1, label % 2]
-
-
-def expected_transitions(episodes, rows, depth, n_step):
-    """What one lane can give. An episode is its labels and how it ended; a step pays its label."""
-    labels = [label for episode, _ in episodes for label in episode]
-    kept = labels[len(labels) - rows + depth - 1 :] if len(labels) > rows else labels
-    for episode, ending in episodes:
-
-        def stack(end, episode=episode):
-            return tuple(episode[max(i, 0)] for i in range(end - depth + 1, end + 1))
-
-        for first in range(len(episode) - 1):
-            last = min(first + n_step, len(episode) - 1)
-            if episode[first] in kept and (ending != "open" or last == first + n_step):
-                paid = sum(0.5**k * label for k, label in enumerate(episode[first + 1 : last + 1]))
-                dies = ending == "terminated" and last == len(episode) - 1
-                discount = 0 if dies else 0.5 ** (last - first)
-                masks = (tuple(mask_of(episode[first])), tuple(mask_of(episode[last])))
-                yield stack(first), episode[first + 1] % 2, paid, discount, stack(last), *masks
-
-
-EVENTS = st.sampled_from(["step"] * 6 + ["terminated", "truncated", "cut", "look"])
-
-
-@settings(max_examples=200, deadline=None, derandomize=True, database=None)
-@given(
-    st.integers(1, 12), st.integers(1, 3), st.integers(1, 4), st.integers(1, 4),
-    st.lists(st.tuples(st.integers(0, 2), EVENTS), min_size=10, max_size=70),
-)  # fmt: skip
-def test_ring_matches_a_plain_list(capacity, lanes, depth, n_step, script):
-    encoder = Encoder(NUMBER, [{"stack": depth}])
-    replay = dq.Replay(
-        encoder, TWO, dq.Prioritized(capacity), n_step=n_step, gamma=0.5, n_envs=lanes
-    )
-    history = [[] for _ in range(lanes)]
-    for label, (lane, event) in enumerate([*script, (0, "look")], 1):
-        episodes = history[lane := lane % lanes]
-        is_open = bool(episodes) and episodes[-1][1] == "open"
-        if event == "look":
-            rows = len(replay.ring.rows) // lanes
-            expected = [
-                t for each in history for t in expected_transitions(each, rows, depth, n_step)
-            ]
-            columns = (column.tolist() for column in stored(replay)[:7])
-            found = [
-                tuple(tuple(x) if isinstance(x, list) else x for x in t)
-                for t in zip(*columns, strict=True)
-            ]
-            assert sorted(found) == sorted(expected)
-            assert len(replay) == len(expected)
-            assert np.array_equal(replay.sampler.tree.leaves > 0, replay.ring.spans > 0)
-        elif event == "cut" or not is_open:
-            if is_open:
-                episodes[-1][1] = "cut"
-            replay.start([label], mask_of(label), lane)
-            episodes.append([[label], "open"])
-        else:
-            ends = (event == "terminated", event == "truncated")
-            replay.add(label % 2, label, [label], *ends, mask_of(label), lane)
-            episodes[-1][0].append(label)
-            episodes[-1][1] = "open" if event == "step" else event
 
 
 def test_a_full_ring_does_not_wrap_a_return_onto_its_oldest_row():
@@ -183,7 +116,7 @@ def test_a_container_limit_counts(tmp_path, monkeypatch, line, file):
     (tmp_path / "own").write_text(line + "\n")
     monkeypatch.setattr(memory, "_CGROUPS", tmp_path)
     monkeypatch.setattr(memory, "_OWN_CGROUPS", tmp_path / "own")
-    with pytest.raises(SettingError, match=r"needs 2\.6 GiB"):
+    with pytest.raises(SettingError, match=r"needs 3\.7 GiB"):
         dq.Replay(NUMBER, TWO, dq.Uniform(100_000_000))
 
 

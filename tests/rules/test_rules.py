@@ -6,7 +6,8 @@ import torch
 from torch.nn import functional as F
 
 import dqnkit as dq
-from dqnkit.learning.learner import _weigh
+from dqnkit.learning.deep import _weigh
+from dqnkit.rules.rule import best_actions
 
 
 def f32(values):
@@ -17,6 +18,11 @@ def batch_of(reward, discount, next_mask, action=None):
     action = np.zeros(len(reward), np.int64) if action is None else action
     mask = np.array(next_mask, bool)
     return dq.Batch(None, action, f32(reward), f32(discount), None, None, mask, None, None)
+
+
+def compare(rule, online, chooser, target, batch):
+    next_action = best_actions(rule.q_values(chooser), batch.next_mask)
+    return rule.compare(online, target, next_action, batch)
 
 
 def outputs_for(rule, values):
@@ -34,7 +40,7 @@ def target_of(rule, chooser, target, reward=0, discount=0.5, mask=(1, 1)):
         [outputs_for(rule, v) for v in (chooser, target)],
     )
     pull = {
-        value: abs(rule(outputs_for(rule, [value, 0]), *outputs, batch)[1]).sum()
+        value: abs(compare(rule, outputs_for(rule, [value, 0]), *outputs, batch)[1]).sum()
         for value in np.arange(0, 10, 0.5)
     }
     (found,) = [value for value, size in pull.items() if size < 1e-5]
@@ -57,8 +63,8 @@ def test_hand_worked_targets(rule):
 
 def test_weights_enter_the_loss_and_its_gradient():
     online, zeros = f32([[[3]], [[1]]]), np.zeros((2, 1, 1), np.float32)
-    losses, gradient, errors = dq.Scalar()(
-        online, zeros, zeros, batch_of([0, 0], [0, 0], [[1], [1]])
+    losses, gradient, errors = compare(
+        dq.Scalar(), online, zeros, zeros, batch_of([0, 0], [0, 0], [[1], [1]])
     )
     assert _weigh(losses, gradient, f32([1, 1 / 3]), 1.0) == pytest.approx(4.667, abs=1e-3)
     np.testing.assert_allclose(gradient.ravel(), [3, 1 / 3], rtol=1e-6)
@@ -103,7 +109,7 @@ def test_loss_and_gradient_match_torch(rule, double):
     mask = rng.random((24, 3)) < 0.6
     mask[:, 1] = True
     batch = batch_of(rng.normal(0, 2, 24), rng.choice([0, 0.9], 24), mask, rng.integers(3, size=24))
-    losses, gradient, _ = rule(online, chooser, target, batch)
+    losses, gradient, _ = compare(rule, online, chooser, target, batch)
 
     leaf = torch.tensor(online, dtype=torch.double, requires_grad=True)
     others = [torch.tensor(x).double() for x in (chooser, target, batch.reward, batch.discount)]
@@ -132,7 +138,7 @@ def test_loss_and_gradient_match_torch(rule, double):
 )
 def test_categorical_keeps_its_mass_on_atoms_and_beyond_the_support(reward, discount, expected):
     target, flat = np.log(f32([[[0.2, 0.3, 0.5]]])), np.zeros((1, 1, 3), np.float32)
-    _, gradient, _ = dq.Categorical(0, 2, 3)(
-        flat, target, target, batch_of([reward], [discount], [[1]])
+    _, gradient, _ = compare(
+        dq.Categorical(0, 2, 3), flat, target, target, batch_of([reward], [discount], [[1]])
     )
     np.testing.assert_allclose(1 / 3 - gradient.ravel(), expected, atol=1e-6)

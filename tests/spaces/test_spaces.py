@@ -125,13 +125,13 @@ def test_an_ambiguous_layout_asks(shape):
 def test_a_policy_alone_preprocesses_and_stacks_as_training_did(tmp_path):
     steps = ["grey", {"crop": [2, 30, 0, 28]}, {"resize": [14, 14]}, {"stack": 3}]
     agent = collect(Sampled(pixels(32, 32, 3)), 0, preprocess=steps)
-    shown, env = [], agent.loop.pool.lanes[0].env
+    shown, env = [], agent._loop.pool.lanes[0].env
     show = env.show
     env.show = lambda: shown.append(show()) or shown[-1]
     length = next(p for p in agent.train(999)).steps
     agent.export(tmp_path / "policy")
     policy = dq.load_policy(tmp_path / "policy")
-    trained_on = agent.method.learner.q_values(stored(agent).obs)
+    trained_on = agent.core.learner.q_values(stored(agent).obs)
     for _ in range(2):
         for obs, expected in zip(shown[:length], trained_on, strict=True):
             np.testing.assert_allclose(policy.q_values(obs), expected, atol=1e-6)
@@ -192,11 +192,11 @@ def test_spaces_that_cannot_work_are_refused(observations, actions, message):
 )
 def test_a_bad_value_is_named_with_its_step_and_spoils_nothing(space, good, bad, message):
     agent = collect(Fixed(space, good, **bad), 6)
-    before = copy.deepcopy(agent.method.replay.get_state())
+    before = copy.deepcopy(agent.core.replay.get_state())
     with pytest.raises(EnvError, match=f"at step 7: .*{message}"):
         agent.learn(5)
     assert agent.steps == 6
-    assert_same(before, agent.method.replay.get_state())
+    assert_same(before, agent.core.replay.get_state())
 
 
 def test_a_vector_envs_bad_reward_is_named():

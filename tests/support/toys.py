@@ -5,6 +5,7 @@ import numpy as np
 from gymnasium import spaces
 
 import dqnkit as dq
+from dqnkit.agents import saving
 
 NEVER = 10**9  # as a warm-up: collect, and do not learn
 
@@ -135,7 +136,7 @@ def collect(env, steps, **settings):
 
 def stored(replay):
     """Every transition that can be sampled, as one batch."""
-    replay = getattr(getattr(replay, "method", None), "replay", replay)
+    replay = getattr(getattr(replay, "core", None), "replay", replay)
     len(replay)
     rows = np.flatnonzero(replay.ring.spans)
     return replay.gather(rows, np.ones(len(rows), np.float32))
@@ -164,8 +165,6 @@ def assert_same(left, right, path=""):
 
 def learned_state(agent):
     """What must match after an exact resume."""
-    len(getattr(agent.method, "replay", ()))
-    tree = agent.checkpoint()
-    return {name: tree[name] for name in ("settings", "weights", "method")} | {
-        "board": tree["loop"]["board"]
-    }
+    len(getattr(agent.core, "replay", ()))
+    tree = saving.checkpoint(agent)
+    return {"settings": tree["settings"], "weights": tree["weights"], "core": tree["state"]["core"]}

@@ -89,13 +89,13 @@ def test_returns_never_mix_envs():
 def test_the_replayed_stack_is_the_one_acted_on(capacity):
     settings = {"preprocess": [{"stack": 3}], "replay": dq.Uniform(capacity)}
     agent = collect(Counter([0] * 3, first=1, later=9), 0, **settings)
-    acted_on, choose = [], agent.method.choose
+    acted_on, choose = [], agent.core.choose
 
-    def spy(stacks, *others):
-        acted_on.append(stacks.view(np.float32)[0].tolist())
-        return choose(stacks, *others)
+    def spy(episodes):
+        acted_on.append(episodes.actor.stacks.view(np.float32)[0].tolist())
+        return choose(episodes)
 
-    agent.method.choose = spy
+    agent.core.choose = spy
     batch = stored(agent.learn(20))
     assert acted_on[:5] == [[1, 1, 1], [1, 1, 2], [1, 2, 3], [9, 9, 9], [9, 9, 10]]
     assert sorted(batch.obs.tolist()) == sorted(acted_on[-len(batch.obs) :])
@@ -109,7 +109,7 @@ def test_an_episode_whose_last_observation_is_unknown_is_not_bootstrapped_from()
 
     agent = collect(Cut([1, 2, 4]), 3, n_step=3)
     assert transitions(agent) == [(0, 2, 0.25, 2), (1, 2, 0.5, 2)]
-    assert agent.loop.board.mean_return == 7
+    assert agent.core.scoreboard.mean_return == 7
 
 
 @pytest.mark.parametrize("n_envs", [1, 10])
@@ -117,14 +117,14 @@ def test_an_episode_whose_last_observation_is_unknown_is_not_bootstrapped_from()
 def test_periods_count_steps_whatever_the_number_of_envs(monkeypatch, n_envs, warmup, updates):
     settings = {"train_every": 10, "target_every": 501, "hidden": [4], "n_step": 3}
     agent, moves = dq.DQN("CartPole-v1", n_envs=n_envs, warmup=warmup, seed=0, **settings), []
-    monkeypatch.setattr(agent.method.learner, "move_target", moves.append)
+    monkeypatch.setattr(agent.core.learner, "move_target", moves.append)
     agent.learn(5010)
     assert (agent.steps, agent.updates, moves) == (5010, updates, [1] * 10)
 
 
-def test_soft_target_moves_compound_when_one_tick_holds_several(monkeypatch):
+def test_soft_target_moves_compound_when_one_vector_step_holds_several(monkeypatch):
     agent, moves = dq.DQN("CartPole-v1", n_envs=4, target_every=2, tau=0.5), []
-    monkeypatch.setattr(agent.method.learner, "move_target", moves.append)
+    monkeypatch.setattr(agent.core.learner, "move_target", moves.append)
     agent.learn(8)
     assert moves == [0.75, 0.75]
 
@@ -153,7 +153,7 @@ def test_workers_change_nothing():
     states = []
     for workers in (0, 2):
         with dq.DQN(Masked, n_envs=3, workers=workers, warmup=30, hidden=[8], seed=0) as agent:
-            states.append(learned_state(agent.learn(200))["method"])
+            states.append(learned_state(agent.learn(200))["core"])
     assert_same(*states)
 
 

@@ -15,7 +15,7 @@ from dqnkit.errors import SettingError
 def test_the_learner_sees_the_training_reward_and_scores_do_not(step):
     agent = collect(Counter([10, -3, 200]), 3, reward=step)
     assert stored(agent).reward.tolist() == [1, -1, 1]
-    assert agent.loop.board.mean_return == agent.evaluate(2).mean == 207
+    assert agent.core.scoreboard.mean_return == agent.evaluate(2).mean == 207
 
 
 def test_a_runs_tables_and_best_policy_use_the_true_score(tmp_path):
@@ -46,7 +46,7 @@ def test_evaluation_never_calls_a_users_reward_step():
 
 
 def test_a_longer_time_limit_lifts_the_cap():
-    assert dq.DQN(Counter, wrappers=[{"time_limit": 50_000}]).task.time_limit == 50_000
+    assert dq.DQN(Counter, wrappers=[{"time_limit": 50_000}]).envs.time_limit == 50_000
 
 
 class Lives(Counter):

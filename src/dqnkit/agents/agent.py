@@ -1,79 +1,88 @@
 """The verbs that every agent has. `DQN` and `QLearning` add only their settings."""
 
 import logging
-import os
 import secrets
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Hashable, Iterator, Mapping
 from typing import Any, ClassVar, Self
 
+from gymnasium import Space
+
+from dqnkit.agents import saving
 from dqnkit.agents.policy import Policy
-from dqnkit.envs.task import Task
-from dqnkit.errors import FileError
+from dqnkit.agents.saving import PathLike as PathLike
+from dqnkit.agents.settings import DQNSettings, QLearningSettings
+from dqnkit.agents.start import Start
+from dqnkit.envs.manager import EnvManager
+from dqnkit.envs.rewards import Reward
+from dqnkit.errors import SettingError
 from dqnkit.kernels import Array
-from dqnkit.settings.validation import Whole, check, convert, describe
-from dqnkit.spaces.actions import space_to_data
-from dqnkit.storage import files, run_folder
+from dqnkit.learning.scoreboard import Progress, Scoreboard
+from dqnkit.settings.validation import Whole, build_steps, convert
+from dqnkit.spaces.actions import Actions
+from dqnkit.spaces.pair import Spaces
+from dqnkit.spaces.preprocess import MaxPool, Skip
+from dqnkit.training.ask_tell import AskTell
 from dqnkit.training.evaluation import Evaluation
 from dqnkit.training.evaluator import Evaluator
-from dqnkit.training.loop import Loop, Progress
+from dqnkit.training.loop import SEEDS, Loop
 
 log = logging.getLogger("dqnkit")
-PathLike = str | os.PathLike[str]
 
 
 class Agent:
     kind: ClassVar[str]
-    method_type: ClassVar[Any]  # how it learns
-    values_type: ClassVar[Any]  # the part of that which a policy needs
-    one_hot: ClassVar[bool]
+    settings_type: ClassVar[type[DQNSettings | QLearningSettings]]
 
-    def _assemble(self, arguments: dict[str, Any]) -> None:
-        """Build the agent from its constructor's `locals()`."""
-        settings = check(
-            self.kinds()[self.kind], {k: v for k, v in arguments.items() if k != "self"}
-        )
-        self.check_together(settings)
-        if settings["seed"] is None:
-            settings["seed"] = secrets.randbits(31)
-        self.task = task = Task(settings, self.one_hot)
-        self.settings = settings | task.resolved()
-        self.method = self.method_type(task.encoder, task.actions, settings, task.n_envs)
-        self.settings |= self.method.resolved
-        self.loop = Loop(task.training_pool(), task.encoder, self.method, settings["seed"])
-        self.policy = Policy(task.encoder, task.actions, self.method, self.settings)
-        self.evaluator = Evaluator(task, settings["gamma"], settings["seed"])
-        self.budget = 0
-        log.info("%s", self.method.describe())
+    def __init__(self, settings: DQNSettings | QLearningSettings) -> None:
+        if settings.seed is None:
+            settings.seed = secrets.randbelow(SEEDS)
+        start = None if settings.start_from is None else Start(self.kind, settings)
+        self.envs = envs = None if isinstance(settings.env, Spaces) else EnvManager(settings)
+        if envs:
+            encoder, self.actions = envs.encoder, envs.actions
+        else:
+            encoder = settings.encoder(settings.env.observation_space, settings.preprocess)
+            self.actions = Actions(settings.env.action_space, settings.buttons)
+            if any(isinstance(step, Skip | MaxPool) for step in encoder.preprocess):
+                raise SettingError("preprocess: skip needs an env; repeat the action in your loop")
+        self.core = core = settings.core(encoder, self.actions, envs.n_envs if envs else 1)
+        if start:
+            core.start_from(start.weights_for(encoder, self.actions))
 
-    @classmethod
-    def kinds(cls) -> dict[str, type["Agent"]]:
-        return {child.kind: child for child in Agent.__subclasses__()}
+        reward = build_steps(settings.reward, Reward, "reward")
+        resolved = envs.resolved() if envs else {"preprocess": encoder.preprocess, "reward": reward}
+        self.settings: dict[str, Any] = settings.settings() | resolved | core.resolved
+        self.policy = Policy(encoder, self.actions, core.values, self.settings)
+        self._ask_tell = AskTell(core, reward)
+        self._loop = Loop(envs.training_pool(), core, settings.seed) if envs else None
+        self._evaluator = Evaluator(envs, settings.gamma, settings.seed) if envs else None
+        self._budget = 0  # the step that the last `learn` aimed for; several envs may pass it
+        log.info("%s", core.describe())
 
-    @classmethod
-    def check_together(cls, settings: dict[str, Any]) -> None:
-        """Refuse settings that are each valid but have no meaning together."""
+    @property
+    def scoreboard(self) -> Scoreboard:
+        return self.core.scoreboard
 
     @property
     def steps(self) -> int:
         """Real transitions so far, over all envs."""
-        return self.loop.board.steps
+        return self.scoreboard.steps
 
     @property
     def episodes(self) -> int:
-        return self.loop.board.episodes
+        return self.scoreboard.episodes
 
     @property
     def updates(self) -> int:
-        return self.method.updates
+        return self.core.updates
 
     @property
-    def observation_space(self) -> Any:
-        return self.task.encoder.space
+    def observation_space(self) -> Space[Any]:
+        return self.core.encoder.space
 
     @property
-    def action_space(self) -> Any:
-        return self.task.actions.space
+    def action_space(self) -> Space[Any]:
+        return self.actions.space
 
     def learn(self, steps: int) -> Self:
         """Train for `steps` more steps. `learn(a).learn(b)` equals `learn(a + b)`."""
@@ -87,8 +96,43 @@ class Agent:
 
     def train(self, steps: int) -> Iterator[Progress]:
         """As `learn`, but yields whenever episodes end. Stop, save or evaluate at any yield."""
-        self.budget = min(self.budget, self.steps) + convert(steps, Whole, "steps")
-        return self.loop.run(self.budget)
+        return self.train_until(min(self._budget, self.steps) + convert(steps, Whole, "steps"))
+
+    def train_until(self, step: int) -> Iterator[Progress]:
+        """As `train`, until the agent has made `step` steps in all."""
+        if self._loop is None:
+            raise SettingError("this agent has no env to play: train it with ask and tell")
+        self._budget = step
+        return self._loop.run(step)
+
+    def ask(self, obs: Any, mask: Any = None, key: Hashable = 0) -> Any:
+        """The action to try next in the episode named `key`. It explores, as `act` does not."""
+        return self._ask_tell.ask(obs, mask, key)
+
+    def tell(
+        self,
+        reward: float,
+        next_obs: Any,
+        terminated: bool,
+        truncated: bool,
+        mask: Any = None,
+        key: Hashable = 0,
+        info: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Store what the asked action led to, and learn if that is due.
+
+        `mask` belongs to `next_obs`. The numbers in an episode's last `info` reach `progress`.
+        """
+        self._ask_tell.tell(reward, next_obs, terminated, truncated, mask, key, info)
+        self._budget += 1
+
+    def abandon(self, key: Hashable = 0) -> None:
+        """Drop the open episode named `key`, if any. Its steps so far stay in the replay."""
+        self._ask_tell.abandon(key)
+
+    def progress(self) -> Progress:
+        """Where training stands now."""
+        return self.core.progress()
 
     def act(self, obs: Any, mask: Any = None) -> Any:
         """The greedy action for a raw observation, or an array of them for a batch."""
@@ -103,11 +147,19 @@ class Agent:
         self.policy.reset()
 
     def evaluate(
-        self, episodes: int = 10, *, seed: int | None = None, max_steps: int | None = None
+        self,
+        episodes: int = 10,
+        *,
+        seed: int | None = None,
+        max_steps: int | None = None,
+        warn: bool = True,
     ) -> Evaluation:
-        """Play whole episodes greedily, on envs of their own. Training is not affected."""
-        result = self.evaluator(self.method.q_values, episodes, seed, max_steps)
-        for warning in result.warnings:
+        """Play whole episodes greedily, on envs of their own. Training is not affected.
+
+        With `warn`, the result's warnings are also logged.
+        """
+        result = self._require_evaluator()(self.core.values.q_values, episodes, seed, max_steps)
+        for warning in result.warnings if warn else ():
             log.warning("%s", warning)
         return result
 
@@ -115,30 +167,46 @@ class Agent:
         self, episodes: int = 10, *, seed: int | None = None, max_steps: int | None = None
     ) -> dict[str, Evaluation]:
         """What a random policy and each constant action score on `evaluate`'s episodes."""
-        return self.evaluator.baselines(episodes, seed, max_steps)
+        return self._require_evaluator().baselines(episodes, seed, max_steps)
 
     def save(self, folder: PathLike) -> None:
         """Write all that is needed to go on, for `dq.load`. Replaces an earlier save."""
-        if run_folder.holds_run(Path(folder)):
-            raise FileError(
-                f"{folder} holds a run, whose checkpoint this would replace: save elsewhere"
-            )
-        with run_folder.locked(Path(folder)):
-            files.write(Path(folder) / run_folder.CHECKPOINT, self.checkpoint())
+        saving.save(self, folder)
 
     def export(self, path: PathLike) -> None:
         """Write the policy alone: for `dq.load_policy`, or as ONNX if `path` ends in `.onnx`."""
-        if Path(path).suffix.lower() == ".onnx":
-            from dqnkit.export.onnx_file import export_onnx
-
-            export_onnx(self.policy, Path(path))
-        else:
-            files.write(Path(path), self.policy_tree())
+        saving.export(self, path)
 
     def close(self) -> None:
         """Close the envs, and end their workers."""
-        self.evaluator.close()
-        self.loop.pool.close()
+        if self._loop and self._evaluator:
+            self._evaluator.close()
+            self._loop.pool.close()
+
+    def get_weights(self) -> dict[str, Any]:
+        """The online network's `state_dict` as arrays, or the table."""
+        return self.core.values.get_weights()
+
+    def large_arrays(self) -> dict[str, Any]:
+        """The parts of `get_state` that a checkpoint can be read straight into."""
+        return {"core": self.core.large_arrays()}
+
+    def get_state(self) -> dict[str, Any]:
+        """All that training needs to go on, but the weights."""
+        return {
+            "budget": self._budget,
+            "core": self.core.get_state(),
+            "loop": self._loop and self._loop.get_state(),
+            "ask_tell": self._ask_tell.get_state(),
+        }
+
+    def set_state(self, weights: dict[str, Any], state: dict[str, Any]) -> None:
+        self._budget = state["budget"]
+        self.core.values.set_weights(weights)
+        self.core.set_state(state["core"])
+        self._ask_tell.set_state(state["ask_tell"])
+        if self._loop and state["loop"]:
+            self._loop.set_state(state["loop"])
 
     def __enter__(self) -> Self:
         return self
@@ -147,32 +215,9 @@ class Agent:
         self.close()
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__}: {self.method.describe()}, {self.steps:,} steps>"
+        return f"<{type(self).__name__}: {self.core.describe()}, {self.steps:,} steps>"
 
-    def policy_tree(self) -> dict[str, Any]:
-        actions = self.task.actions
-        return {
-            "kind": self.kind,
-            "settings": describe(self.settings),
-            "spaces": {
-                "observation": space_to_data(self.task.encoder.space),
-                "action": space_to_data(actions.space),
-                "buttons": actions.buttons,
-            },
-            "steps": self.steps,
-            "weights": self.method.get_weights(),
-        }
-
-    def checkpoint_bytes(self, steps: int) -> int:
-        """About how large a checkpoint is by `steps`."""
-        weights = sum(getattr(array, "nbytes", 0) for array in self.method.get_weights().values())
-        rows = sum(array[: 2 * steps].nbytes for array in self.method.large_arrays().values())
-        return 4 * weights + rows  # with a target and two moments; an episode adds a last row
-
-    def checkpoint(self) -> dict[str, Any]:
-        parts = {
-            "budget": self.budget,
-            "method": self.method.get_state(),
-            "loop": self.loop.get_state(),
-        }
-        return self.policy_tree() | parts
+    def _require_evaluator(self) -> Evaluator:
+        if self._evaluator is None:
+            raise SettingError("this agent has no env of its own: pass env= to evaluate")
+        return self._evaluator

@@ -2,23 +2,18 @@
 
 import copy
 import re
-from pathlib import Path
 from typing import Any
 
-from dqnkit.agents import dqn, q_learning  # noqa: F401  # the kinds of agent
-from dqnkit.agents.agent import Agent, PathLike
+from dqnkit.agents.dqn import DQN
+from dqnkit.agents.kinds import AGENTS
 from dqnkit.agents.policy import Policy
+from dqnkit.agents.q_learning import QLearning
+from dqnkit.agents.saving import POLICY_SETTINGS, PathLike, find
 from dqnkit.errors import FileError, SettingError
-from dqnkit.settings.validation import (
-    USER_CODE,
-    check,
-    describe,
-    has_user_code,
-    parameters,
-    reject_unknown,
-)
+from dqnkit.settings.describe import USER_CODE, describe, has_user_code
+from dqnkit.settings.validation import parameters, reject_unknown
 from dqnkit.spaces.actions import Actions, space_from_data, space_to_data
-from dqnkit.spaces.encoding import Encoder
+from dqnkit.spaces.pair import Spaces
 from dqnkit.storage.files import SavedFile
 from dqnkit.storage.run_folder import BEST, CHECKPOINT
 
@@ -28,35 +23,29 @@ CHANGEABLE = {
     "gradient_steps", "target_every", "tau", "epsilon", "exploration", "patience", "workers",
     "device", "precision",
 }  # fmt: skip
-POLICY_SETTINGS = (
-    "preprocess",
-    "network",
-    "hidden",
-    "dueling",
-    "noisy",
-    "layer_norm",
-    "rule",
-    "bins",
-)
 
 
-def load(path: PathLike, **changes: Any) -> Agent:
+def load(path: PathLike, **changes: Any) -> DQN | QLearning:
     """The agent in a save or a run folder, ready to go on.
 
     Pass the parts that you wrote (`env=`, `network=`, ...), and any settings to change.
     """
     with SavedFile(find(path, CHECKPOINT)) as file:
-        kind, saved = Agent.kinds()[file.tree["kind"]], file.read("settings")
-        if "method" not in file.tree:
+        kind, saved = AGENTS[file.tree["kind"]], file.read("settings")
+        if "state" not in file.tree:
             raise FileError(f"{file.path} holds a policy alone: open it with load_policy")
-        agent = kind(**_with_user_code(file, list(saved), changes))
+        keywords = _with_user_code(file, list(saved), changes)
+        keywords["start_from"] = None
+        if keywords["env"] is None:
+            spaces = file.read("spaces")
+            keywords["env"] = Spaces(
+                *(space_from_data(spaces[n]) for n in ("observation", "action"))
+            )
+        agent = kind(**keywords)
+        agent.settings["start_from"] = saved["start_from"]
         try:
             _refuse_changes(agent, file)
-            agent.budget = file.tree["budget"]
-            agent.method.set_weights(file.read("weights"))
-            into = {f"method/{name}": array for name, array in agent.method.large_arrays().items()}
-            agent.method.set_state(file.read("method", into))
-            agent.loop.set_state(file.read("loop"))
+            agent.set_state(file.read("weights"), file.read("state", agent.large_arrays()))
         except BaseException:
             agent.close()
             raise
@@ -69,34 +58,23 @@ def load_policy(path: PathLike, **parts: Any) -> Policy:
     Pass `network=` or `preprocess=` if you wrote them. It runs on the CPU unless given `device=`.
     """
     with SavedFile(find(path, BEST, CHECKPOINT)) as file:
-        kind, saved = Agent.kinds()[file.tree["kind"]], file.read("settings")
+        kind, saved = AGENTS[file.tree["kind"]], file.read("settings")
         needed = [name for name in POLICY_SETTINGS if name in saved]
         if saved.get("rule", {}).get("kind") == "loss":  # it has no part in acting
             needed.remove("rule")
         given = _with_user_code(file, needed, parts)
         if hasattr(given.get("network"), "state_dict"):  # an agent may still be training it
             given["network"] = copy.deepcopy(given["network"])
-        settings = {"device": "cpu"} | check(kind, given | {"env": None})
+        if "device" in saved:
+            given.setdefault("device", "cpu")
+        settings = kind.settings_type(given.pop("env", None), **given)
         spaces = file.read("spaces")
-        encoder = Encoder(
-            space_from_data(spaces["observation"]), settings["preprocess"], kind.one_hot
-        )
+        encoder = settings.encoder(space_from_data(spaces["observation"]), settings.preprocess)
         _require_same("preprocess", saved["preprocess"], encoder.preprocess, file)
         actions = Actions(space_from_data(spaces["action"]), spaces["buttons"])
-        values = kind.values_type(encoder, actions, settings)
+        values = settings.q_function(encoder, actions)
         values.set_weights(file.read("weights"))
     return Policy(encoder, actions, values, saved)
-
-
-def find(path: PathLike, *names: str) -> Path:
-    """`path` if it is a file, or else the first of `names` that the folder holds."""
-    place = Path(path)
-    for file in [place, *(place / name for name in names)]:
-        if file.is_file():
-            return file
-    raise FileError(
-        f"{place} holds no {' or '.join(names)}" if place.exists() else f"{place} does not exist"
-    )
 
 
 def is_code(name: str, value: Any) -> bool:
@@ -106,7 +84,7 @@ def is_code(name: str, value: Any) -> bool:
 
 def _with_user_code(file: SavedFile, names: list[str], given: dict[str, Any]) -> dict[str, Any]:
     saved = file.read("settings")
-    reject_unknown(given, parameters(Agent.kinds()[file.tree["kind"]]), "")
+    reject_unknown(given, parameters(AGENTS[file.tree["kind"]]), "")
     if missing := [name for name in names if is_code(name, saved[name]) and name not in given]:
         raise FileError(
             f"{file.path} was made with code that it does not hold; pass "
@@ -139,19 +117,19 @@ def _require_same(name: str, saved: Any, now: Any, file: SavedFile) -> None:
         )
 
 
-def _refuse_changes(agent: Agent, file: SavedFile) -> None:
+def _refuse_changes(agent: DQN | QLearning, file: SavedFile) -> None:
     saved, now = file.read("settings"), agent.settings
     fixed = set(saved) - CHANGEABLE
     if None in (saved.get("target_every", 1), now.get("target_every", 1)):
         fixed.add("target_every")
-    if not isinstance(now["env"], str):  # the user's own build of the same env
+    if not isinstance(now["env"], str) or saved["env"] is None:  # the user's own build of it
         fixed -= {"env", "env_kwargs"} if isinstance(saved["env"], str) else {"env"}
     for name in sorted(fixed):
         _require_same(name, saved[name], now[name], file)
     spaces = file.read("spaces")
     for role, space in (
-        ("observation", agent.task.encoder.space),
-        ("action", agent.task.actions.space),
+        ("observation", agent.observation_space),
+        ("action", agent.action_space),
     ):
         if space_from_data(space_to_data(space)) != (was := space_from_data(spaces[role])):
             raise SettingError(

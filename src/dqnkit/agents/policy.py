@@ -1,90 +1,128 @@
 """A policy: raw observations in, greedy actions out. It needs no env."""
 
+import threading
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 
 from dqnkit.envs.source import EnvSource
 from dqnkit.errors import EnvError
 from dqnkit.kernels import Array
+from dqnkit.learning.actor import Actor, QFunction
 from dqnkit.rules.rule import best_actions
 from dqnkit.spaces.actions import Actions
-from dqnkit.spaces.encoding import Encoder, FrameWriter
-from dqnkit.spaces.stacking import History
-from dqnkit.spaces.step_batch import STARTED, STEPPED
+from dqnkit.spaces.encoding import Encoder
+from dqnkit.spaces.step_batch import STARTED, STEPPED, StepBatch
+
+EVERY_ROW = slice(None)
 
 
 class Policy:
-    """Takes one observation, or a batch. Where frames are stacked, it keeps their history."""
+    """Takes one observation, or a batch, from any thread.
+
+    Where frames are stacked it keeps their history, so it plays one episode, or one batch of
+    them, at a time in each thread that calls `reset`.
+    """
 
     def __init__(
-        self, encoder: Encoder, actions: Actions, values: Any, settings: dict[str, Any]
+        self, encoder: Encoder, actions: Actions, values: QFunction, settings: dict[str, Any]
     ) -> None:
         self.encoder, self.actions, self.values = encoder, actions, values
         self.settings = settings  # of the agent that it came from
-        self._seen: tuple[str, bytes] | None = None  # the last caller, and its frames
-        self._prepare(1)
+        self._latest = _History(encoder, actions, 1)  # the one that was reset last
+        self._local, self._lock = threading.local(), threading.Lock()
 
     def act(self, obs: Any, mask: Any = None) -> Any:
         """The best action that `mask` allows, in the env's action space."""
-        is_batch, q_values = self._evaluate(obs, "act")
-        allowed = self._everything
+        size = self.encoder.batch_size(obs)
         if mask is not None:
-            allowed = np.array([self.actions.mask(row) for row in (mask if is_batch else [mask])])
-            if len(allowed) != len(q_values) or not allowed.any(axis=1).all():
+            allowed = np.array([self.actions.mask(row) for row in (mask if size else [mask])])
+            if len(allowed) != (size or 1) or not allowed.any(axis=1).all():
                 raise EnvError("each observation needs a mask that allows at least one action")
-        best = best_actions(q_values, allowed)
-        return self.actions.many(best) if is_batch else self.actions.one(best[0])
+        with self._lock:
+            history = self._history(size)
+            q_values = self.values.q_values(history.for_act(obs, size))
+        best = best_actions(q_values, history.everything if mask is None else allowed)
+        return self.actions.many(best) if size else self.actions.one(best[0])
 
     def q_values(self, obs: Any) -> Array:
         """One value for each action, in the order of `actions.choices`."""
-        is_batch, q_values = self._evaluate(obs, "q_values")
-        return q_values if is_batch else q_values[0]
+        size = self.encoder.batch_size(obs)
+        with self._lock:
+            q_values = self.values.q_values(self._history(size).for_q_values(obs, size))
+        return q_values if size else q_values.reshape(-1)
 
-    def reset(self, which: Any = slice(None)) -> None:
+    def reset(self, which: Any = EVERY_ROW) -> None:
         """Forget earlier frames: for a batch, only in the rows that `which` selects."""
-        self._events[which] = STARTED
-        self._seen = None
+        with self._lock:
+            if which is EVERY_ROW and not hasattr(self._local, "history"):
+                self._local.history = _History(self.encoder, self.actions, 1)
+            self._latest = getattr(self._local, "history", self._latest)
+            self._latest.reset(which)
 
     def wrap(self, env: Any) -> Any:
         """`env` with the steps of `preprocess` that act on an env: frame skip and max-pool."""
         return EnvSource(env, preprocess=self.encoder.preprocess).wrap(env)
 
-    def _evaluate(self, obs: Any, caller: str) -> tuple[bool, Array]:
-        is_nested = isinstance(self.encoder.space, spaces.Dict | spaces.Tuple)
-        is_list = is_nested and isinstance(obs, list) and isinstance(obs[0], dict | tuple)
-        size = len(obs) if is_list else self.encoder.batch_size(obs)
+    def __getstate__(self) -> dict[str, Any]:
+        state = {name: value for name, value in vars(self).items() if name[0] != "_"}
+        return state | {"_latest": getattr(self._local, "history", self._latest)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _local=threading.local(), _lock=threading.Lock())
+
+    def _history(self, size: int | None) -> "_History":
+        """This thread's own. A thread that has none goes on with the episode that began last."""
         if size == 0:
             raise EnvError("the batch of observations is empty")
-        if (size or 1) != len(self._frames):
-            self._prepare(size or 1)
-        if size is None:
-            self._writer.write(0, obs)
-        elif is_list:
-            for row, each in enumerate(obs):
-                self._writer.write(row, each)
-        else:
-            self._writer.write_all(obs)
-        stacks = self._frames if self.encoder.depth == 1 else self._stacked(caller)
-        return size is not None, self.values.q_values(stacks)
+        history = getattr(self._local, "history", self._latest)
+        if (size or 1) != len(history.everything):
+            history.resize(size or 1)
+        return history
 
-    def _stacked(self, caller: str) -> Array:
-        # `q_values(obs)` and `act(obs)`, in either order, are about one moment and not two.
-        frames = self._frames.tobytes()
-        if self._seen and self._seen[0] != caller and self._seen[1] == frames:
-            self._seen = None
-        else:
-            self._history.push(self._frames, self._events)
-            self._events[:] = STEPPED
-            self._seen = (caller, frames)
-        return self._history.stacks
 
-    def _prepare(self, size: int) -> None:
-        encoder = self.encoder
-        self._frames = np.zeros((size, encoder.frame_bytes), np.uint8)
-        self._writer = FrameWriter(encoder, self._frames)
-        self._history = History(size, encoder.depth, encoder.frame_bytes)
-        self._events = np.full(size, STARTED, np.uint8)
-        self._everything = np.ones((size, self.actions.count), bool)
-        self._seen = None
+class _History:
+    """The frames that `act` has seen, and apart from them those that `q_values` has.
+
+    So a call of `q_values` never changes what `act` does.
+    """
+
+    def __init__(self, encoder: Encoder, actions: Actions, size: int) -> None:
+        self.encoder, self.actions = encoder, actions
+        self.resize(size)
+
+    def resize(self, size: int) -> None:
+        self.acting, self.valuing = (
+            Actor(StepBatch(self.encoder, self.actions, size), self.encoder) for _ in range(2)
+        )
+        self.everything = self.acting.batch.masks
+        self.reset(EVERY_ROW)
+
+    def reset(self, which: Any) -> None:
+        self.acting.batch.events[which] = self.valuing.batch.events[which] = STARTED
+        if which is EVERY_ROW:
+            self.acts = 0  # since `q_values` was last called
+
+    def for_act(self, obs: Any, size: int | None) -> Array:
+        stacks = _show(self.acting, obs, size)
+        self.acts += 1
+        return stacks
+
+    def for_q_values(self, obs: Any, size: int | None) -> Array:
+        if self.acts > 1:  # it has missed frames, and `obs` is the one that `act` gets next
+            self.valuing.stacks[:] = self.acting.stacks
+            self.valuing.batch.events[:] = self.acting.batch.events
+        self.acts = 0
+        return _show(self.valuing, obs, size)
+
+
+def _show(actor: Actor, obs: Any, size: int | None) -> Array:
+    batch = actor.batch
+    if size is None:
+        batch.writer.write(0, obs)
+    else:
+        batch.writer.write_batch(obs)
+    if actor.is_stacking:
+        actor.observe()
+        batch.events.fill(STEPPED)
+    return actor.stacks

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from dqnkit.errors import FileError
 from dqnkit.kernels import Array
 from dqnkit.networks.layers import NoisyLinear
+from dqnkit.replay.batch import Batch
 from dqnkit.spaces.encoding import Inputs
 
 
@@ -43,6 +44,10 @@ class Backend:
 
     def forward(self, obs: Inputs, next_obs: Inputs, double: bool) -> tuple[Array, Array, Array]:
         """The outputs that rules call online, chooser and target."""
+        raise NotImplementedError
+
+    def forward_loss(self, loss: Callable[..., Tensor], batch: Batch) -> Array:
+        """Run a user's loss. `backward` then takes a gradient for each of its entries."""
         raise NotImplementedError
 
     def backward(self, gradient: Array) -> None:

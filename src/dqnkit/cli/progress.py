@@ -50,7 +50,7 @@ def _status(run: Run, samples: deque[tuple[float, int]]) -> str:
     speed = (steps - earlier) / (now - then) if now > then else 0.0
     left = max(run.train.steps - steps, 0) / speed if speed else math.inf
     left = min(left, (run.train.seconds or math.inf) - now)
-    mean = run.agent.loop.board.mean_return
+    mean = run.agent.progress().mean_return
     return "  ".join(
         [
             f"step {steps:,}",

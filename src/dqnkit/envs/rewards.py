@@ -17,6 +17,7 @@ CONTEXT = ("obs", "action", "next_obs", "terminated", "truncated", "info")
 class Reward(Component):
     """One step of the `reward` list: called with the reward, and any of `CONTEXT` that it names."""
 
+    homes = ("dqnkit.envs.atari", "dqnkit.envs.retro.sonic")
     takes_arrays: ClassVar[bool] = False  # whether it also serves a whole vector env at once
 
 

@@ -12,6 +12,8 @@ from dqnkit.settings.validation import Component, Count
 class Wrapper(Component):
     """A built-in entry of the `wrappers` list."""
 
+    homes = ("dqnkit.envs.atari",)
+
 
 @dataclass
 class TimeLimit(Wrapper):

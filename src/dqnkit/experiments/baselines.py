@@ -19,7 +19,7 @@ def record_baselines(agent: Agent, folder: Path, episodes: int) -> None:
     if (folder / BASELINES).exists():
         return
     budget = min(max(int(SHARE * agent.steps), MIN_STEPS), MAX_STEPS)
-    actions = agent.task.actions.count
+    actions = agent.actions.count
     max_steps = budget // (1 + actions if actions <= MAX_CONSTANT_BASELINES else 1)
     try:
         played = agent.baselines(1, max_steps=max_steps)

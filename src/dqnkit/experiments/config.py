@@ -6,13 +6,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from dqnkit.agents import dqn, q_learning  # noqa: F401  # the kinds of agent
 from dqnkit.agents.agent import Agent, PathLike
-from dqnkit.envs.task import STEP_LISTS
+from dqnkit.agents.dqn import DQN
+from dqnkit.agents.kinds import AGENTS
+from dqnkit.envs.manager import STEP_LISTS
 from dqnkit.errors import SettingError, UntrustedCode
 from dqnkit.experiments import code, typos
 from dqnkit.experiments.shipped import shipped_configs
 from dqnkit.settings import variables, yaml_io
+from dqnkit.settings.describe import describe, has_user_code
 from dqnkit.settings.validation import (
     Component,
     Count,
@@ -21,8 +23,6 @@ from dqnkit.settings.validation import (
     build_steps,
     check,
     convert,
-    describe,
-    has_user_code,
     parameters,
     reject_unknown,
     suggest,
@@ -106,17 +106,16 @@ class Config:
     @classmethod
     def _from_data(cls, data: dict[str, Any], name: str, folder: Path, is_a_runs: bool) -> "Config":
         for key in set(data) - set(SECTIONS):
-            homes = _paths(dqn.DQN) | {name: f"train.{name}" for name in parameters(Train)}
+            homes = _paths(DQN) | {name: f"train.{name}" for name in parameters(Train)}
             if key in homes:
                 raise SettingError(f"{key} is not a setting; did you mean {homes[key]}?")
         reject_unknown(data, SECTIONS, "")
         env = data.get("env")
         env = {"id": env} if isinstance(env, str) else _section(env, "env")
         agent = _section(data.get("agent"), "agent")
-        kinds = Agent.kinds()
-        if not isinstance(kind := agent.pop("kind", "dqn"), str) or kind not in kinds:
-            raise SettingError(f"agent.kind cannot be {kind!r}; {suggest(kind, kinds)}")
-        paths = _paths(kinds[kind])
+        if not isinstance(kind := agent.pop("kind", "dqn"), str) or kind not in AGENTS:
+            raise SettingError(f"agent.kind cannot be {kind!r}; {suggest(kind, AGENTS)}")
+        paths = _paths(AGENTS[kind])
         _reject_misplaced("env", env, paths)
         _reject_misplaced("agent", agent, paths)
         if env.get("id") is None:
@@ -128,7 +127,7 @@ class Config:
         train = Train(**check(Train, _section(data.get("train"), "train"), "train."))
         reference = convert(data.get("reference") or {}, dict[str, float], "reference")
         baselines = code.anchored("baselines", _baselines(data.get("baselines")), folder)
-        config = cls(name, folder, is_a_runs, kinds[kind], settings, train, baselines, reference)
+        config = cls(name, folder, is_a_runs, AGENTS[kind], settings, train, baselines, reference)
         for key, value in settings.items():
             if not code.code_in(key, value) and not has_user_code(value):
                 config._converted(key, value)
@@ -161,7 +160,7 @@ class Config:
     def training_keywords(self, trust_code: bool = False) -> dict[str, Any]:
         """All the keywords, once it is checked that they make a run together."""
         keywords = self.keywords(trust_code)
-        self.kind.check_together(keywords)
+        self.kind.settings_type(**keywords)
         if (warmup := keywords.get("warmup", 0)) >= self.train.steps:
             raise SettingError(
                 f"agent.warmup ({warmup:,}) is not less than train.steps ({self.train.steps:,}), "

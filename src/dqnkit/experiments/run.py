@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from dqnkit import report
+from dqnkit.agents import saving
 from dqnkit.agents.agent import Agent, PathLike
 from dqnkit.agents.loading import load
 from dqnkit.errors import DivergenceError, FileError, SettingError
@@ -21,7 +22,7 @@ from dqnkit.kernels import derived_seed
 from dqnkit.learning.scoreboard import WINDOW
 from dqnkit.processes.signals import HeldSignals
 from dqnkit.settings import yaml_io
-from dqnkit.settings.validation import describe
+from dqnkit.settings.describe import describe
 from dqnkit.storage import files
 from dqnkit.storage.run_folder import (
     BEST,
@@ -130,7 +131,7 @@ class Run:
         if self.resume and (self.folder / BEST).exists():
             with files.SavedFile(self.folder / BEST) as file:
                 self.best = file.tree["score"]
-        require_disk(self.folder, self.agent.checkpoint_bytes(self.train.steps))
+        require_disk(self.folder, saving.checkpoint_bytes(self.agent, self.train.steps))
         text = yaml_io.dump(self.config.data(self.agent.settings))
         yaml_io.parse(text, "the config")  # past the limits, no report could read it back
         self._files.write_config(text)
@@ -161,8 +162,7 @@ class Run:
                 yield from self._advance(int(min(log_at, evaluate_at, train.steps)))
 
     def _advance(self, until: int) -> Iterator["Run"]:
-        self.agent.budget = self.train.steps
-        for progress in self.agent.loop.run(until):
+        for progress in self.agent.train_until(until):
             now = self.seconds
             rows = progress.finished.tolist()
             stamp = f"{now:.3f}"
@@ -177,7 +177,7 @@ class Run:
                 return
 
     def _limit_reached(self) -> str | None:
-        train, board = self.train, self.agent.loop.board
+        train, board = self.train, self.agent.scoreboard
         if train.stop_at is not None:
             score = self.state.score
             if train.stop_on == "training" or not train.eval_every:
@@ -191,8 +191,8 @@ class Run:
         return "seconds" if train.seconds and self.seconds >= train.seconds else None
 
     def _log(self) -> None:
-        state, loop, now = self.state, self.agent.loop, self.seconds
-        board = loop.board
+        state, board, now = self.state, self.agent.scoreboard, self.seconds
+        progress = self.agent.progress()
         played = board.action_counts - np.array(state.logged_actions or 0)
         self._files.record(
             "metrics",
@@ -203,7 +203,7 @@ class Run:
             steps_per_second=round((board.steps - state.logged) / (now - state.logged_seconds), 1),
             mean_return=board.mean_return,
             action_shares=" ".join(f"{share:.3f}" for share in played / played.sum()),
-            **self.agent.method.metrics(loop.stacks, board.steps, board.episodes),
+            **{name: getattr(progress, name) for name in ("loss", "q", "epsilon", "lr")},
         )
         state.logged, state.logged_seconds = board.steps, now
         state.logged_actions = board.action_counts.tolist()
@@ -212,13 +212,13 @@ class Run:
         agent = self.agent
         seed = derived_seed(agent.settings["seed"], "selection", agent.steps)
         with self._held.interruptible():
-            result = agent.evaluator(agent.method.q_values, self.train.eval_episodes, seed)
+            result = agent.evaluate(self.train.eval_episodes, seed=seed, warn=False)
         if self._held.caught:
             return
         self.state.evaluated, self.state.score = agent.steps, result.mean
         if is_best := self.best is None or result.mean >= self.best:
             self.best = result.mean
-            files.write(self.folder / BEST, agent.policy_tree() | {"score": result.mean})
+            files.write(self.folder / BEST, saving.policy_tree(agent) | {"score": result.mean})
         measures = {name: getattr(result, name) for name in TABLES["evaluations"][2:]}
         self._files.record(
             "evaluations", step=agent.steps, seconds=round(self.seconds, 3), **measures
@@ -234,7 +234,9 @@ class Run:
     def _checkpoint(self) -> None:
         self.state.seconds = began = self.seconds
         self.state.table_sizes = self._files.table_sizes()
-        files.write(self.folder / CHECKPOINT, self.agent.checkpoint() | {"run": asdict(self.state)})
+        files.write(
+            self.folder / CHECKPOINT, saving.checkpoint(self.agent) | {"run": asdict(self.state)}
+        )
         self._checkpoint_at = self.seconds + self._checkpoint_period(self.seconds - began)
 
     def _checkpoint_period(self, last_took: float) -> float:

@@ -3,12 +3,15 @@
 from pathlib import Path
 from typing import Any
 
-from dqnkit.agents.agent import Agent, PathLike
-from dqnkit.agents.loading import POLICY_SETTINGS, find, is_code, load_policy
+from dqnkit.agents.agent import PathLike
+from dqnkit.agents.kinds import AGENTS
+from dqnkit.agents.loading import is_code, load_policy
 from dqnkit.agents.policy import Policy
-from dqnkit.envs.task import Task
+from dqnkit.agents.saving import POLICY_SETTINGS, find
+from dqnkit.envs.manager import EnvManager
 from dqnkit.errors import FileError
 from dqnkit.experiments.config import ENV_KEYS, Config
+from dqnkit.settings.describe import has_user_code
 from dqnkit.storage.files import SavedFile
 from dqnkit.storage.run_folder import BEST, CHECKPOINT, CONFIG
 from dqnkit.training.evaluator import Evaluator
@@ -28,7 +31,7 @@ class SavedPolicy:
         self.file = shipped if is_shipped else find(path, BEST, CHECKPOINT)
         self.trust_code = trust_code
         with SavedFile(self.file) as file:
-            self.kind = Agent.kinds()[file.tree["kind"]]
+            self.kind = AGENTS[file.tree["kind"]]
             self.settings, self.steps = file.read("settings"), file.tree["steps"]
 
     def policy(self) -> Policy:
@@ -39,8 +42,9 @@ class SavedPolicy:
         return self.settings | self._code(list(ENV_KEYS.values()))
 
     def evaluator(self) -> Evaluator:
-        task = Task(self.task_settings(), self.kind.one_hot)
-        return Evaluator(task, self.settings["gamma"], self.settings["seed"])
+        settings = {k: v for k, v in self.task_settings().items() if not has_user_code(v)}
+        envs = EnvManager(self.kind.settings_type(**settings))
+        return Evaluator(envs, self.settings["gamma"], self.settings["seed"])
 
     def _code(self, names: list[str]) -> dict[str, Any]:
         needed = [name for name in names if is_code(name, self.settings.get(name))]

@@ -11,7 +11,7 @@ import numpy as np
 from gymnasium.vector import VectorEnv
 
 from dqnkit.envs import atari
-from dqnkit.envs.task import source_of
+from dqnkit.envs.manager import source_of
 from dqnkit.errors import EnvError, MissingExtra
 from dqnkit.experiments.saved import SavedPolicy
 from dqnkit.kernels import Array, derived_seed

@@ -13,7 +13,7 @@ import torch
 from dqnkit.agents.policy import Policy
 from dqnkit.errors import SettingError, require
 from dqnkit.export.onnx_graph import PolicyGraph
-from dqnkit.settings.validation import describe
+from dqnkit.settings.describe import describe
 from dqnkit.storage.atomic import replacing
 
 OPSET = 18

@@ -11,10 +11,10 @@ from torch import Tensor, nn
 
 from dqnkit.agents.policy import Policy
 from dqnkit.errors import opencv
-from dqnkit.learning.table import TableValues
+from dqnkit.learning.table import Table
 from dqnkit.networks.cnn import CNN
 from dqnkit.rules.categorical import Categorical
-from dqnkit.settings.validation import describe
+from dqnkit.settings.describe import describe
 from dqnkit.spaces import preprocess
 from dqnkit.spaces.encoding import VECTOR, Leaf
 from dqnkit.spaces.preprocess import ImageStep
@@ -50,9 +50,9 @@ class PolicyGraph(nn.Module):
             array = torch.tensor(np.array(functools.reduce(operator.getitem, leaf.path, obs)))
             name = ".".join(["obs", *map(str, leaf.path)])
             self.examples[name] = array.expand(*lead, *array.shape).contiguous()
-        is_table = isinstance(policy.values, TableValues)
-        self.values = _Table(policy.values) if is_table else _Network(policy.values)
-        self.one_hot = not is_table
+        values = policy.values
+        self.values = _Table(values) if isinstance(values, Table) else _Network(values)
+        self.one_hot = not isinstance(values, Table)
 
     def forward(self, arrays: list[Tensor]) -> tuple[Tensor, Tensor]:
         encoder, parts, numbers = self.encoder, {}, []
@@ -89,8 +89,8 @@ class PolicyGraph(nn.Module):
 class _Network(nn.Module):
     def __init__(self, values: Any) -> None:
         super().__init__()
-        self.network = copy.deepcopy(values.learner.network).cpu()
-        self.rule = values.learner.rule
+        self.network = copy.deepcopy(values.module).cpu()
+        self.rule = values.rule
         self.scales = {} if isinstance(self.network, CNN) else values.encoder.scales
 
     def forward(self, parts: dict[str, Tensor]) -> Tensor:
@@ -103,7 +103,7 @@ class _Network(nn.Module):
 
 
 class _Table(nn.Module):
-    def __init__(self, values: TableValues) -> None:
+    def __init__(self, values: Table) -> None:
         super().__init__()
         self.table = torch.tensor(values.table)
         self.low, self.density, counts = (torch.tensor(column) for column in values.axes.T)

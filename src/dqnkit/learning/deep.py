@@ -1,154 +1,215 @@
-"""Deep Q-learning's timetable: when to explore, to update, and to move the target."""
+"""Deep Q-learning from top to bottom: act, store, sample, update, and move the target."""
 
+import math
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
+from gymnasium import Space
 
+from dqnkit.errors import DivergenceError
 from dqnkit.kernels import Array, derived_seed, lean_kernel
+from dqnkit.learning.episodes import OpenEpisodes
 from dqnkit.learning.exploration import Explorer
-from dqnkit.learning.learner import Learner
-from dqnkit.learning.scales import CHECK_EVERY, fit_scales
+from dqnkit.learning.network import QNetwork
+from dqnkit.learning.scales import Scaler
 from dqnkit.learning.schedules import Plateau, as_schedule
+from dqnkit.learning.scoreboard import NO_EPISODES, Progress, Scoreboard
+from dqnkit.learning.settings import DeepSettings, LearnerSettings
+from dqnkit.learning.timetable import Timetable
+from dqnkit.replay.batch import Batch
 from dqnkit.replay.replay import Replay
-from dqnkit.rules.rule import NO_ACTION, best_actions
-from dqnkit.settings.validation import describe, parameters
+from dqnkit.rules.loss import Loss
+from dqnkit.rules.rule import best_actions
+from dqnkit.settings.describe import describe
+from dqnkit.settings.validation import Whole, parameters, takes
 from dqnkit.spaces.actions import Actions
 from dqnkit.spaces.encoding import Encoder
-from dqnkit.spaces.step_batch import OFF_POLICY, STEPPED, StepBatch
-
-AUTO_STEPS = 3
 
 
-class DeepValues:
-    """Q-values from a network: all that a policy needs."""
+class DeepCore:
+    """The core of `DQN`."""
 
-    def __init__(self, encoder: Encoder, actions: Actions, settings: dict[str, Any]) -> None:
-        keywords = {name: settings[name] for name in parameters(Learner) if name in settings}
-        keywords["seed"] = derived_seed(settings.get("seed", 0), "network")
-        has_target = settings.get("target_every") is not None
-        self.encoder = encoder
-        self.learner = Learner(encoder, actions, has_target=has_target, **keywords)
-
-    def q_values(self, stacks: Array) -> Array:
-        return self.learner.q_values(self.encoder.inputs(stacks))
-
-    def get_weights(self) -> dict[str, Any]:
-        return self.learner.backend.get_weights()
-
-    def set_weights(self, weights: dict[str, Any]) -> None:
-        self.learner.backend.set_weights(weights)
-
-
-class DeepMethod(DeepValues):
     def __init__(
-        self, encoder: Encoder, actions: Actions, settings: dict[str, Any], lanes: int
+        self, encoder: Encoder, actions: Actions, settings: DeepSettings, n_envs: int = 1
     ) -> None:
-        seed = settings["seed"]
+        seed = settings.seed or 0
+        self.encoder, self.actions, self.settings = encoder, actions, settings
+        self.scoreboard = Scoreboard(actions.count)
+        self.timetable = Timetable(settings)
         self.explorer = Explorer(
-            settings["epsilon"], settings["exploration"], lanes, derived_seed(seed, "explorer")
+            settings.epsilon, settings.exploration, derived_seed(seed, "explorer")
         )
-        self.is_auto = settings["n_step"] == "auto"
-        n_step = AUTO_STEPS if self.is_auto else settings["n_step"]
         self.replay = Replay(
-            encoder, actions, settings["replay"], n_step=n_step,
-            gamma=settings["gamma"], n_envs=lanes, seed=derived_seed(seed, "replay"),
+            encoder, actions, settings.replay, n_step=settings.n_step, gamma=settings.gamma,
+            n_envs=n_envs, seed=derived_seed(seed, "replay"),
         )  # fmt: skip
-        super().__init__(encoder, actions, settings)
-        self.greedy = np.full(lanes, NO_ACTION)  # what the policy would have played
-        self.resolved = self.learner.resolved
-        self.lr = as_schedule(settings["lr"])
-        self.warmup, self.batch_size = settings["warmup"], settings["batch_size"]
-        self.train_every, self.gradient_steps = settings["train_every"], settings["gradient_steps"]
-        self.target_every, self.tau = settings["target_every"], settings["tau"]
-        self.normalize = settings["normalize"] and not callable(settings["network"])
+        self.learner = Learner(
+            encoder, actions, has_target=settings.target_every is not None,
+            seed=derived_seed(seed, "network"),
+            **{name: getattr(settings, name) for name in parameters(LearnerSettings)},
+        )  # fmt: skip
+        self.values = self.learner.values
+        self.scaler = Scaler(self.values, self.replay, settings.normalize)
+        self.resolved = self.values.resolved
+        self.lr = as_schedule(settings.lr)
         self.updates = 0
-        self.owed = 0  # updates that fell due while the replay had nothing to sample
-        self.scheduled = 0  # the step up to which work has been counted
-        self.next_due = 1
 
-    def choose(self, stacks: Array, masks: Array, steps: int, episodes: int) -> Array:
-        if steps < self.warmup:
-            return self.explorer.choose_at_random(masks)
-        q_values = self.learner.q_values(self.encoder.inputs(stacks), True)
-        if self.is_auto:
-            self.greedy = best_actions(q_values, masks)
-        return self.explorer.choose(q_values, masks, steps, episodes)
+    def choose(self, episodes: OpenEpisodes) -> Array:
+        """An action index for each env, with exploration."""
+        actor, board = episodes.actor, self.scoreboard
+        if board.steps < self.settings.warmup:
+            self.explorer.choose_at_random(actor)
+        else:
+            q_values = self.values.q_values(actor.stacks, noisy=True)
+            self.explorer.choose(actor, q_values, board.steps, board.episodes)
+        return actor.actions
 
-    def observe(self, actions: Array, tick: StepBatch) -> None:
-        if self.is_auto:
-            _mark_strays(actions, self.greedy, tick.events)
-        self.replay.record(actions, tick)
+    def observe(self, episodes: OpenEpisodes) -> Array | None:
+        """Store what the actions led to. Gives the episodes that ended, if any."""
+        actor = episodes.actor
+        self.replay.record(episodes.batch, episodes.heads, actor.actions, actor.off_policy)
+        actor.observe()
+        return self.scoreboard.count(episodes)
 
-    def learn(self, steps: int, episodes: int) -> None:
-        """Work falls due at multiples of its period, however many steps one tick takes."""
-        before = self.scheduled
-        self.scheduled = steps if steps > before else before
-        if steps < self.next_due:
+    def learn(self, steps: int) -> None:
+        """Do the updates that are due by `steps`, and then move the target if that is due."""
+        timetable, replay, learner = self.timetable, self.replay, self.learner
+        if steps < timetable.next_due and not timetable.pending_updates:
             return
-        if steps > self.warmup:
-            due = steps // self.train_every - max(before, self.warmup) // self.train_every
-            self.owed += due * self.gradient_steps
-        if self.owed and len(self.replay):
-            self._update(steps, episodes)
-        self.next_due = steps + (1 if self.owed else self.train_every - steps % self.train_every)
-        if period := self.target_every:
-            if moves := steps // period - before // period:
-                self.learner.move_target(self.tau if moves == 1 else 1 - (1 - self.tau) ** moves)
-            self.next_due = min(self.next_due, steps + period - steps % period)
-
-    def _update(self, steps: int, episodes: int) -> None:
-        replay, learner, lr = self.replay, self.learner, self.lr
-        while self.owed:
-            if self.updates % CHECK_EVERY == 0 and self.normalize:
-                fit_scales(learner, replay, self.updates)
-            batch = replay.sample(self.batch_size, steps)
-            replay.update(batch, *learner.update(batch, lr.value(steps, episodes)))
-            if isinstance(lr, Plateau):
-                lr.hear(learner.loss)
-            self.owed -= 1
+        tau = timetable.advance(steps)
+        while timetable.pending_updates and len(replay):
+            if self.updates >= self.scaler.next_check:
+                self.scaler.fit(self.updates)
+            batch = replay.sample(self.settings.batch_size, steps)
+            lr = self.lr.value(steps, self.scoreboard.episodes)
+            errors, losses = learner.update(batch, lr)
+            replay.update(batch, errors, losses)
+            if isinstance(self.lr, Plateau):
+                self.lr.record_loss(learner.loss)
+            timetable.pending_updates -= 1
             self.updates += 1
+        if tau:
+            learner.move_target(tau)
 
-    def metrics(self, stacks: Array, steps: int, episodes: int) -> dict[str, float]:
-        return {
-            "loss": self.learner.loss,
-            "q": float(self.q_values(stacks).max(axis=1).mean()),
-            "epsilon": 1.0 if steps < self.warmup else self.explorer.epsilon.value(steps, episodes),
-            "lr": self.lr.value(steps, episodes),
-        }
+    def progress(self, finished: Array = NO_EPISODES) -> Progress:
+        loss = self.learner.loss
+        return self.scoreboard.progress(finished, self.updates, loss, self.explorer, self.lr)
+
+    def start_from(self, weights: dict[str, Any]) -> None:
+        """Take another agent's weights and scales, for both networks."""
+        self.values.set_weights(weights)
+        self.learner.move_target()
 
     def describe(self) -> str:
-        backend = self.learner.backend
-        caveat = "" if self.target_every else ", with no target network"
-        return f"{type(backend.online).__name__} on the {backend}{caveat}"
+        caveat = "" if self.settings.target_every else ", with no target network"
+        return f"{type(self.values.module).__name__} on the {self.values.backend}{caveat}"
 
-    def large_arrays(self) -> dict[str, Array]:
-        """Those that a checkpoint is read straight into, by their place in `get_state`."""
-        return {f"replay/ring/{name}": array for name, array in self.replay.ring.columns().items()}
+    def large_arrays(self) -> dict[str, Any]:
+        """The parts of `get_state` that a checkpoint is read straight into."""
+        return {"replay": {"ring": self.replay.ring.columns()}}
 
     def get_state(self) -> dict[str, Any]:
-        return {
-            "counts": [self.updates, self.owed, self.scheduled],
+        """All but the online network's weights."""
+        return {name: part.get_state() for name, part in self._parts().items()} | {
+            "updates": self.updates,
             "loss": self.learner.loss,
-            "gain": self.learner.gain,
             "lr": {"setting": describe(self.lr), "state": getattr(self.lr, "state", None)},
-            "explorer": self.explorer.get_state(),
-            "backend": self.learner.backend.get_state(),
-            "replay": self.replay.get_state(),
         }
 
     def set_state(self, state: dict[str, Any]) -> None:
-        self.updates, self.owed, self.scheduled = state["counts"]
-        self.next_due = self.scheduled + 1
-        self.learner.loss, self.learner.gain = state["loss"], state["gain"]
+        for name, part in self._parts().items():
+            part.set_state(state[name])
+        self.updates, self.learner.loss = state["updates"], state["loss"]
         if isinstance(self.lr, Plateau) and state["lr"]["setting"] == describe(self.lr):
             self.lr.state = state["lr"]["state"]
-        self.explorer.set_state(state["explorer"])
-        self.learner.backend.set_state(state["backend"])
-        self.replay.set_state(state["replay"])
+
+    def _parts(self) -> dict[str, Any]:
+        names = ("scoreboard", "timetable", "explorer", "replay", "scaler")
+        return {name: getattr(self, name) for name in names} | {"backend": self.values.backend}
+
+
+@dataclass
+class LearnerArguments(LearnerSettings):
+    """What a `Learner` takes.
+
+    Args:
+        has_target: Keep a target network. Without one, targets come from the online network.
+        seed: Fixes the first weights, and the noise.
+    """
+
+    observation_space: Space[Any] | Encoder
+    action_space: Space[Any] | Actions
+    _: KW_ONLY
+    has_target: bool = True
+    seed: Whole = 0
+
+
+class Learner:
+    """The update, written once for every rule and backend.
+
+    In your own loop, call `update` with a `Replay`'s batches, and `move_target` now and then.
+    """
+
+    @takes(LearnerArguments)
+    def __init__(self, settings: LearnerArguments) -> None:
+        encoder = Encoder.of(settings.observation_space)
+        actions = Actions.of(settings.action_space)
+        self.values = QNetwork(encoder, actions, settings, settings.has_target, settings.seed)
+        self.network, self.backend = self.values.module, self.values.backend
+        self.rule = self.values.rule
+        self.double, self.max_grad_norm = settings.double, settings.max_grad_norm
+        self.loss = math.nan  # of the last batch
+
+    def update(self, batch: Batch, lr: float = 1e-3) -> tuple[Array, Array]:
+        """One gradient step. Gives each transition's error and loss, for `Replay.update`."""
+        backend, rule = self.backend, self.rule
+        if isinstance(rule, Loss):
+            losses = backend.forward_loss(rule.fn, batch)
+            gradient, errors = np.ones((len(losses), 1, 1), np.float32), abs(losses)
+        else:
+            # Outputs for obs, and twice for next_obs. The chooser is the target network in plain
+            # DQN, and the online one in double DQN (van Hasselt et al., 2016).
+            online, chooser, target = backend.forward(batch.obs, batch.next_obs, self.double)
+            next_action = best_actions(rule.q_values(chooser), batch.next_mask)
+            losses, gradient, errors = rule.compare(online, target, next_action, batch)
+        loss = _weigh(losses, gradient, batch.weight, self.values.gradient_gain)
+        if not math.isfinite(loss):
+            raise _diverged(f"the loss is {loss}")
+        backend.backward(gradient)
+        if not backend.step(lr, self.max_grad_norm):
+            raise _diverged(f"the loss is {loss:g} and its gradient is not finite")
+        backend.draw_noise()
+        self.loss = loss
+        return errors, losses
+
+    def move_target(self, tau: float = 1.0) -> None:
+        """Move the target network `tau` of the way to the online one."""
+        self.backend.move_target(float(tau))
+
+    def q_values(self, obs: Any, explore: bool = False) -> Array:
+        """(batch, actions) values, for a batch of raw observations or the `obs` of a `Batch`.
+
+        Noisy layers are noisy only to `explore`.
+        """
+        return self.rule.q_values(self.backend.predict(self.values.inputs_for(obs), explore))
+
+
+def _diverged(symptom: str) -> DivergenceError:
+    return DivergenceError(
+        f"training diverged: {symptom}. The update was not applied; lower lr, or scale the rewards"
+    )
 
 
 @lean_kernel
-def _mark_strays(actions: Array, greedy: Array, events: Array) -> None:
-    for lane in range(len(events)):
-        if events[lane] & STEPPED and actions[lane] != greedy[lane]:
-            events[lane] |= OFF_POLICY
+def _weigh(losses: Array, gradient: Array, weights: Array, gain: float) -> float:
+    """The weighted mean loss. `gradient` becomes that mean's, times `gain`."""
+    mean = 0.0
+    for row in range(len(losses)):
+        share = weights[row] / np.float32(len(losses))
+        mean += share * losses[row]
+        share *= np.float32(gain)
+        for action in range(gradient.shape[1]):
+            for atom in range(gradient.shape[2]):
+                gradient[row, action, atom] *= share
+    return mean

@@ -1,5 +1,6 @@
 """Chooses actions while training."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,8 +8,10 @@ import numpy as np
 
 from dqnkit.errors import SettingError
 from dqnkit.kernels import Array, lean_kernel, random_streams, uniform
-from dqnkit.learning.schedules import Plateau, as_schedule
-from dqnkit.settings.validation import Component, Count
+from dqnkit.learning.actor import Actor
+from dqnkit.learning.schedules import Plateau, Schedule, as_schedule
+from dqnkit.rules.rule import best_action
+from dqnkit.settings.validation import Component, Count, Function, Written
 
 
 @dataclass
@@ -26,7 +29,12 @@ class Persistent(Component):
 class Explorer:
     """Epsilon-greedy, or the user's `policy(q_values, masks, epsilon, rng)`."""
 
-    def __init__(self, epsilon: Any, policy: Any, lanes: int, seed: int) -> None:
+    def __init__(
+        self,
+        epsilon: float | Schedule | Written | Function,
+        policy: Persistent | Written | Function | None,
+        seed: int,
+    ) -> None:
         self.epsilon = as_schedule(epsilon)
         if isinstance(self.epsilon, Plateau):
             raise SettingError("epsilon cannot be a plateau, which follows the loss: it is for lr")
@@ -34,40 +42,48 @@ class Explorer:
             raise SettingError(f"epsilon is a probability, so at most 1, but it is {epsilon}")
         self.policy: Any = policy if callable(policy) else None
         self.longest = policy.longest if isinstance(policy, Persistent) else 1
-        self.held = np.zeros((lanes, 2), np.int64)  # a random action, and its steps to go
         self.stream = random_streams(seed)
         self.rng = np.random.default_rng(seed)
+        # When actions were last chosen: epsilon, and the mean of the envs' best Q-values.
+        self.last_epsilon, self.best_q = 1.0, math.nan
 
-    def choose(self, q_values: Array, masks: Array, steps: int, episodes: int) -> Array:
-        epsilon = self.epsilon.value(steps, episodes)
+    def choose(self, actor: Actor, q_values: Array, steps: int, episodes: int) -> None:
+        """Fill in the actor's actions, and which of them are off the greedy policy."""
+        self.last_epsilon = epsilon = self.epsilon.value(steps, episodes)
+        masks = actor.batch.masks
         if self.policy is None:
-            actions = np.empty(len(masks), np.int64)
-            _pick(q_values, masks, epsilon, self.longest, self.held, self.stream, actions)
-            return actions
-        actions = np.asarray(self.policy(q_values, masks.copy(), epsilon, self.rng))
-        is_index = actions.shape == (len(masks),) and actions.dtype.kind in "iu"
-        every = np.arange(masks.shape[1])
-        if not is_index or not (masks & (every == actions[:, None])).any(1).all():
-            raise SettingError(
-                f"exploration must give one allowed action index for each env, not {actions!r}"
-            )
-        return actions.astype(np.int64)
+            _pick(q_values, masks, epsilon, self.longest, actor.held, self.stream, actor.actions)
+        else:
+            actions = self.policy(q_values.copy(), masks.copy(), epsilon, self.rng)
+            actor.actions[:] = _checked(np.asarray(actions), masks)
+        self.best_q = _mark_off_policy(q_values, masks, actor.actions, actor.off_policy)
 
-    def choose_at_random(self, masks: Array) -> Array:
-        actions, q_values = np.empty(len(masks), np.int64), np.zeros(masks.shape, np.float32)
-        _pick(q_values, masks, 1.0, self.longest, self.held, self.stream, actions)
-        return actions
+    def choose_at_random(self, actor: Actor) -> None:
+        masks = actor.batch.masks
+        q_values = np.zeros(masks.shape, np.float32)
+        _pick(q_values, masks, 1.0, self.longest, actor.held, self.stream, actor.actions)
+        actor.off_policy.fill(True)
 
     def get_state(self) -> dict[str, Any]:
         own = self.policy.get_state() if hasattr(self.policy, "get_state") else None
         rng = self.rng.bit_generator.state
-        return {"stream": self.stream, "held": self.held, "rng": rng, "policy": own}
+        last = [self.last_epsilon, self.best_q]
+        return {"stream": self.stream, "rng": rng, "policy": own, "last": last}
 
     def set_state(self, state: dict[str, Any]) -> None:
-        self.stream[:], self.held[:] = state["stream"], state["held"]
+        self.stream[:], (self.last_epsilon, self.best_q) = state["stream"], state["last"]
         self.rng.bit_generator.state = state["rng"]
         if state["policy"] is not None and hasattr(self.policy, "set_state"):
             self.policy.set_state(state["policy"])
+
+
+def _checked(actions: Array, masks: Array) -> Array:
+    is_index = actions.shape == (len(masks),) and actions.dtype.kind in "iu"
+    if not is_index or not (masks & (np.arange(masks.shape[1]) == actions[:, None])).any(1).all():
+        raise SettingError(
+            f"exploration must give one allowed action index for each env, not {actions!r}"
+        )
+    return actions
 
 
 @lean_kernel
@@ -77,8 +93,8 @@ def _pick(
 ) -> None:  # fmt: skip
     """Only allowed actions are picked, and ties are broken at random."""
     for row in range(len(masks)):
-        if held[row, 1] and masks[row, held[row, 0]]:
-            actions[row], held[row, 1] = held[row, 0], held[row, 1] - 1
+        if held[row] and masks[row, actions[row]]:
+            held[row] -= 1
             continue
         explores = uniform(stream, 0) < epsilon
         best, ties, actions[row] = 0.0, 0, 0  # an env that is resetting may allow nothing
@@ -91,5 +107,15 @@ def _pick(
                     ties += 1
                     if uniform(stream, 0) * ties < 1:
                         actions[row] = action
-        held[row, 0] = actions[row]
-        held[row, 1] = int(uniform(stream, 0) * longest) if explores and longest > 1 else 0
+        held[row] = int(uniform(stream, 0) * longest) if explores and longest > 1 else 0
+
+
+@lean_kernel
+def _mark_off_policy(q_values: Array, masks: Array, actions: Array, off_policy: Array) -> float:
+    """Also gives the mean value of the best actions."""
+    total = 0.0
+    for row in range(len(masks)):
+        best = q_values[row, best_action(q_values, row, masks, row)]
+        off_policy[row] = q_values[row, actions[row]] < best
+        total += best
+    return total / len(masks)

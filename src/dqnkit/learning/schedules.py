@@ -2,14 +2,13 @@
 
 import copy
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from dqnkit.errors import SettingError
-from dqnkit.settings.validation import Component, Count, NonNegative
+from dqnkit.settings.validation import Component, Count, Function, NonNegative, Written
 
 Factor = Annotated[float, Field(gt=0, lt=1)]
 Clock = Literal["step", "episode"]
@@ -78,7 +77,7 @@ class Plateau(Schedule):
     def value(self, steps: int, episodes: int) -> float:
         return self.state["rate"]
 
-    def hear(self, loss: float) -> None:
+    def record_loss(self, loss: float) -> None:
         state = self.state
         state["sum"] += loss
         state["count"] += 1
@@ -91,16 +90,16 @@ class Plateau(Schedule):
             state.update(rate=max(self.end, state["rate"] * self.factor), misses=0, best=mean)
 
 
-def as_schedule(setting: float | Schedule | Callable[[int], float]) -> Schedule:
+def as_schedule(setting: float | Schedule | Written | Function) -> Schedule:
     """A schedule of the caller's own, from a number, a schedule, or a function of the step."""
-    if isinstance(setting, Schedule):
-        return copy.deepcopy(setting)
+    if isinstance(setting, Schedule | str | dict):
+        return copy.deepcopy(Schedule.of(setting))
     return _Function(0, 0, setting) if callable(setting) else Linear(setting, setting, 1)
 
 
 @dataclass
 class _Function(Schedule):
-    function: Callable[..., Any]
+    function: Function
 
     def value(self, steps: int, episodes: int) -> float:
         value = float(self.function(steps))

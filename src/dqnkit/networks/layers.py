@@ -93,13 +93,6 @@ class Head(nn.Module):
         self.linear = design.linear(features, (design.actions + design.dueling) * design.atoms)
         self.register_buffer("scale", torch.ones(1))
 
-    @torch.no_grad()
-    def set_scale(self, scale: float, keep_outputs: bool) -> None:
-        if keep_outputs:
-            for parameter in self.linear.parameters():
-                parameter.mul_(self.scale.item() / scale)
-        self.scale.fill_(scale)
-
     def forward(self, features: Tensor) -> Tensor:
         # Always float32: actions often differ by less than bfloat16 can tell.
         with torch.autocast(features.device.type, enabled=False):

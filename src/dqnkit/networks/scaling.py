@@ -1,47 +1,75 @@
-"""Fits a built-in network's fixed scales to data."""
+"""Reads and moves a built-in network's fixed scales. The layer beside each can make up for it."""
 
-import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 
 from dqnkit.kernels import Array
-from dqnkit.networks.cnn import PixelConv
-from dqnkit.networks.layers import Rescale
-from dqnkit.spaces.encoding import VECTOR, Encoder, Inputs
+from dqnkit.spaces.encoding import VECTOR
 
-IMAGE_STRENGTH, MOST_BRIGHTENING = 0.5, 32  # a root mean square, and a limit on the gain
-
-
-def fit_inputs(network: Any, encoder: Encoder, inputs: Inputs) -> None:
-    """Fit a built-in network's input scales to a batch of what it will see."""
-    named = inputs if isinstance(inputs, dict) else {next(iter(encoder.shapes)): inputs}
-    if VECTOR in named:
-        _fit_vectors(network.rescale, encoder, named[VECTOR])
-    for index, (name, scale) in enumerate(encoder.scales.items()):
-        _fit_images(network.torsos[index][0], scale, named[name])
+if TYPE_CHECKING:
+    from torch import nn
 
 
-def _fit_images(layer: PixelConv, scale: float, images: Array) -> None:
-    """Make each channel's usual value, the background, 0; and brighten what is left if faint."""
-    images = images.astype(np.float32)
-    usual = np.quantile(images, 0.5, axis=(0, 2, 3), method="lower")
-    strength = scale * math.sqrt(np.square(images - usual[:, None, None]).mean())
-    gain = min(max(IMAGE_STRENGTH / strength, 1), MOST_BRIGHTENING) if strength else 1
-    layer.shift.copy_(torch.from_numpy(usual))
-    layer.scale.fill_(scale * gain)
+class Scales:
+    """A view of one network. Change it inside `Backend.edit`, which does the same to the target."""
 
+    def __init__(self, network: "nn.Module") -> None:
+        self.network: Any = network
 
-def _fit_vectors(rescale: Rescale, encoder: Encoder, vectors: Array) -> None:
-    """Bring the range of `vectors` to about ±1."""
-    low, high = (f(vectors.reshape(len(vectors), -1), axis=0) for f in (np.min, np.max))
-    declared = encoder.high - encoder.low
-    is_unit = (encoder.low >= -1) & (encoder.high <= 1) & (declared >= 1)  # flags, sines, one-hots
-    # An input that has barely moved so far may yet use its whole declared range.
-    least = np.where(declared < 1e6, declared / 10, 0)
-    spread = np.maximum(high - low, least)
-    unmoved = 2 * np.maximum(abs(high), 1)
-    gain = 2 / np.where(spread > 1e-6 * abs(high), spread, unmoved)
-    rescale.shift.copy_(torch.from_numpy(np.where(is_unit, 0, (low + high) / 2)))
-    rescale.gain.copy_(torch.from_numpy(np.where(is_unit, 1, gain)))
+    def can_move(self, name: str | None) -> bool:
+        """Not beside a frozen layer. `name` is an input's, or None for the outputs."""
+        return all(parameter.requires_grad for parameter in self._layer(name).parameters())
+
+    def of_vector(self, columns: Array) -> tuple[Array, Array, float]:
+        """The shifts and gains of some columns, and the limit."""
+        rescale = self.network.rescale
+        shift, gain = (
+            buffer.numpy(force=True)[columns] for buffer in (rescale.shift, rescale.gain)
+        )
+        return shift.astype(float), gain.astype(float), float(rescale.limit)
+
+    def of_image(self, name: str) -> tuple[Array, float]:
+        layer = self._layer(name)
+        return layer.shift.numpy(force=True).copy(), float(layer.scale)
+
+    def of_outputs(self) -> float:
+        return float(self.network.head.scale)
+
+    def set_limit(self, limit: float) -> None:
+        if self.network.rescale is not None:
+            self.network.rescale.limit.fill_(limit)
+
+    def move_vector(self, columns: Array, shift: Array, gain: Array, keeps: Array) -> None:
+        """Where a column `keeps` its effect, the first layer undoes the move."""
+        rescale, layer = self.network.rescale, self._layer(VECTOR)
+        old_shift, old_gain, _ = self.of_vector(columns)
+        rescale.shift[columns] = rescale.shift.new_tensor(shift)
+        rescale.gain[columns] = rescale.gain.new_tensor(gain)
+        shift, gain, _ = self.of_vector(columns)  # as they were rounded
+        offsets = layer.weight.new_tensor(np.where(keeps, (shift - old_shift) * old_gain, 0))
+        ratios = layer.weight.new_tensor(np.where(keeps, old_gain / gain, 1))
+        own = layer.in_features - len(rescale.shift) + columns  # after the images' features
+        layer.bias += (layer.weight[:, own] * offsets).sum(dim=1)
+        for matrix in layer.parameters():
+            if matrix.ndim == 2:  # a noisy layer has two
+                matrix[:, own] *= ratios
+
+    def move_image(self, name: str, shift: Array, scale: float, keeps: bool) -> None:
+        layer = self._layer(name)
+        if keeps:
+            layer.weight *= float(layer.scale) / scale
+        layer.shift.copy_(layer.shift.new_tensor(shift))
+        layer.scale.fill_(scale)
+
+    def move_outputs(self, scale: float, keeps: bool) -> None:
+        if keeps:
+            for parameter in self._layer(None).parameters():
+                parameter *= self.of_outputs() / scale
+        self.network.head.scale.fill_(scale)
+
+    def _layer(self, name: str | None) -> Any:
+        network = self.network
+        if name in (None, VECTOR):
+            return network.body[0] if name and len(network.body) else network.head.linear
+        return network.torsos[network.names.index(name)][0]

@@ -8,7 +8,7 @@ from dqnkit.errors import SettingError
 from dqnkit.replay.ring import ROW
 
 GIB = 2**30
-ROW_OVERHEAD = ROW.itemsize + 10  # with a sum tree's share
+ROW_OVERHEAD = ROW.itemsize + 14  # with its share of the list of changes, and of a sum tree
 _CGROUPS = Path("/sys/fs/cgroup")
 _OWN_CGROUPS = Path("/proc/self/cgroup")
 

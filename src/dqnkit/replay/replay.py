@@ -2,20 +2,26 @@
 
 import copy
 import math
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from gymnasium import Space
+from pydantic import Field
 
 from dqnkit.errors import EnvError, SettingError
 from dqnkit.kernels import Array
 from dqnkit.replay.batch import Batch
 from dqnkit.replay.memory import require_memory
-from dqnkit.replay.ring import MAX_SPAN, Ring
+from dqnkit.replay.ring import MAX_SPAN, WAS_READY, Ring, new_heads
 from dqnkit.replay.samplers import Sampler, Uniform
+from dqnkit.settings.validation import Count, Fraction, Whole, Written, convert
 from dqnkit.spaces.actions import Actions
 from dqnkit.spaces.encoding import Encoder
-from dqnkit.spaces.step_batch import ENDED, STARTED, STEPPED, TERMINAL, StepBatch
+from dqnkit.spaces.step_batch import ENDED, STARTED, STEPPED, TERMINAL, StepBatch, finite_reward
+
+GAMMA = 0.99
+AUTO_STEPS = 3
+NStep = Annotated[int, Field(ge=1, le=MAX_SPAN)] | Literal["auto"]
 
 
 class Replay:
@@ -28,47 +34,53 @@ class Replay:
         self,
         observation_space: Space[Any] | Encoder,
         action_space: Space[Any] | Actions,
-        sampler: Sampler | None = None,
+        sampler: Sampler | Written | None = None,
         *,
-        n_step: int = 1,
-        gamma: float = 0.99,
+        n_step: NStep = 1,
+        gamma: float = GAMMA,
         n_envs: int = 1,
         seed: int = 0,
     ) -> None:
-        if n_step not in range(1, MAX_SPAN + 1):
-            raise SettingError(f"n_step must be between 1 and {MAX_SPAN}, not {n_step!r}")
         self.encoder = Encoder.of(observation_space)
         self.actions = Actions.of(action_space)
-        self.gamma = float(gamma)
-        self.sampler = copy.copy(sampler or Uniform())
+        self.gamma = float(convert(gamma, Fraction, "gamma"))
+        self.largest_reward = math.inf  # in size; the fitted scales hold a lone outlier to it
+        self.is_auto = n_step == "auto"
+        steps = AUTO_STEPS if self.is_auto else convert(n_step, NStep, "n_step")
+        self.n_envs = n_envs = convert(n_envs, Count, "n_envs")
+        self.sampler = copy.copy(Sampler.of(sampler or Uniform()))
         shape = (self.encoder.frame_bytes, self.actions.count)
         require_memory(self.sampler.capacity, sum(shape))
-        self.ring = Ring(self.sampler.capacity, n_envs, *shape, self.encoder.depth, n_step)
-        self.sampler.allocate(self.ring.spans, seed)
-        self._is_trusted = type(self.sampler) in Sampler.kinds().values()
+        self.ring = Ring(self.sampler.capacity, n_envs, *shape, self.encoder.depth, steps)
+        self.sampler.allocate(self.ring.spans, convert(seed, Whole, "seed"))
+        self._is_trusted = self.sampler.is_built_in()
         self._ready = self._filled = 0
         self._stale = False
-        self._tick = StepBatch(self.encoder, self.actions, n_envs)
-        self._open = [False] * n_envs
+        self._never = np.zeros(n_envs, bool)
+        # For `start` and `add`. Others who `record` keep heads of their own.
+        self._batch = StepBatch(self.encoder, self.actions, 1)
+        self._heads = new_heads(n_envs)
+        self._open = np.zeros(n_envs, bool)
 
     def __len__(self) -> int:
         """How many transitions can be sampled."""
         if self._stale:
-            left, came, self._filled = self.ring.settle()
+            left, came, self._filled = self.ring.take_changes()
             self.sampler.refresh(left, came)
             self._ready += len(came) - len(left)
             self._stale = False
         return self._ready
 
-    def record(self, actions: Array, tick: StepBatch) -> None:
-        """Store one vector step of a pool."""
-        self.ring.add(actions, tick)
+    def record(self, batch: StepBatch, heads: Array, actions: Array, off_policy: Array) -> None:
+        """Store one step of up to `n_envs` episodes, which `heads` ties to their earlier rows."""
+        self.ring.add(batch, heads, actions, off_policy if self.is_auto else self._never)
         self._stale = True
 
     def start(self, obs: Any, mask: Any = None, env: int = 0) -> None:
         """Begin an episode with the observation that `reset` gave."""
-        self._tick.observe(env, obs, mask)
-        self._record_one(env, 0, STARTED)
+        self._require_env(env)
+        self._batch.observe(0, obs, mask)
+        self._record_one(env, 0, STARTED, False)
 
     def add(
         self,
@@ -79,22 +91,27 @@ class Replay:
         truncated: bool,
         mask: Any = None,
         env: int = 0,
+        off_policy: bool = False,
     ) -> None:
-        """Store what `step(action)` gave. `mask` belongs to `next_obs`."""
+        """Store what `step(action)` gave. `mask` belongs to `next_obs`.
+
+        With `n_step="auto"`, earlier returns stop before an action that is `off_policy`.
+        """
+        self._require_env(env)
         if not self._open[env]:
             raise EnvError("no episode is open: call replay.start(obs) after each reset")
-        if not math.isfinite(reward):
-            raise EnvError(f"the reward is {reward}, not a finite number")
         ended = bool(terminated or truncated)
-        self._tick.observe(env, next_obs, mask, last=ended)
-        self._tick.rewards[env] = reward
+        self._batch.rewards[0] = finite_reward(reward)
+        self._batch.observe(0, next_obs, mask, last=ended)
         events = STEPPED | TERMINAL * bool(terminated) | ENDED * ended
-        self._record_one(env, self.actions.index(action), events)
+        self._record_one(env, self.actions.index(action), events, off_policy)
 
     def sample(self, size: int, steps: int = 0) -> Batch:
         """Draw `size` transitions, with replacement. `steps` moves the sampler's schedule."""
         if not len(self):
             raise SettingError("the replay holds no whole transition yet")
+        if size < 1:
+            raise SettingError(f"a batch has one transition or more, not {size}")
         rows, weights = self.sampler.sample(size, self._filled, steps)
         if not self._is_trusted:
             rows, weights = self._checked(rows, weights, size)
@@ -102,7 +119,7 @@ class Replay:
 
     def gather(self, rows: Array, weights: Array) -> Batch:
         stacks, action, reward, discount, after, mask, next_mask = self.ring.gather(
-            rows, self.gamma
+            rows, self.gamma, self.largest_reward
         )
         inputs = self.encoder.inputs
         return Batch(
@@ -114,15 +131,23 @@ class Replay:
         self.sampler.update(batch, errors, losses)
 
     def get_state(self) -> dict[str, Any]:
-        parts = {"ring": self.ring.get_state(), "sampler": self.sampler.get_state()}
-        return parts | {"capacity": self.sampler.capacity}
+        return {
+            "ring": self.ring.get_state(),
+            "sampler": self.sampler.get_state(),
+            "capacity": self.sampler.capacity,
+            "own": {"heads": self._heads, "open": self._open},
+        }
 
     def set_state(self, state: dict[str, Any]) -> None:
         if (saved := state["capacity"]) != self.sampler.capacity:
             raise SettingError(f"replay.capacity cannot change: it is {saved:,} in the saved file")
         self.ring.set_state(state["ring"])
         self.sampler.set_state(state["sampler"])
-        self._ready = int(np.count_nonzero(self.ring.spans))
+        self._heads[:], self._open[:] = state["own"]["heads"], state["own"]["open"]
+        rows = self.ring.rows  # as the sampler last heard of them
+        self._ready = int(
+            np.where(rows["change"], rows["change"] == WAS_READY, rows["span"] > 0).sum()
+        )
         self._stale = True
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
@@ -142,8 +167,12 @@ class Replay:
             raise SettingError("replay: the sampler gave a row that is not ready")
         return rows.astype(np.int64), weights
 
-    def _record_one(self, env: int, action: int, events: int) -> None:
-        self._tick.events[:] = 0
-        self._tick.events[env] = events
+    def _require_env(self, env: int) -> None:
+        if env not in range(len(self._open)):
+            raise SettingError(f"env is {env!r}, but the replay has n_envs={len(self._open)}")
+
+    def _record_one(self, env: int, action: int, events: int, off_policy: bool) -> None:
+        self._batch.events[0] = events
         self._open[env] = not events & ENDED
-        self.record(np.full(len(self._open), action), self._tick)
+        heads = self._heads[env : env + 1]
+        self.record(self._batch, heads, np.array([action]), np.array([off_policy], bool))

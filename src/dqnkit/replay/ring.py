@@ -1,64 +1,82 @@
 """The ring: each observation is stored once, and transitions are put together when sampled.
 
 A row holds an observation, its mask, and what happened on leaving it. An episode's last
-observation has a row of its own, which starts no transition. Each env has a lane: its
-observation number `position` is in row `position % lane_length * lanes + lane`.
+observation has a row of its own, which starts no transition. Observation number `position` is in
+row `position % size`, whichever episode it is from, so each row links to its episode's neighbours.
 """
 
 from typing import Any
 
 import numpy as np
 
-from dqnkit.kernels import Array, direct, kernel, lean_kernel
-from dqnkit.spaces.stacking import copy_row, copy_stack
+from dqnkit.kernels import Array, copy_bytes, direct, kernel, lean_kernel
 from dqnkit.spaces.step_batch import CUT, ENDED, OFF_POLICY, STARTED, STEPPED, TERMINAL, StepBatch
 
 ROW = np.dtype(
     [
         ("reward", np.float32),
         ("action", np.int32),
-        ("age", np.int16),  # earlier observations in the episode, as far as a stack needs
+        ("before", np.int32),  # how many rows back the episode's previous observation is; or 0
+        ("after", np.int32),  # how many rows ahead its next one is; or 0
         ("events", np.uint8),
         ("span", np.uint8),  # steps in this row's transition; 0 while it cannot be sampled
+        ("change", np.uint16),  # since the sampler was last told
     ]
 )
+UNCHANGED, WAS_READY, WAS_NOT_READY = range(3)
 MAX_SPAN = 255
-WRITTEN, SETTLED, EXPIRED = range(3)  # a lane's cursors, each a position
-PENDING = -1
+PENDING = -1  # in place of a span: it depends on steps that are yet to come
+WRITTEN, CHANGES = range(2)  # the ring's counters
+LATEST, WAITING = range(2)  # an episode's head: its last position, and the rows that are pending
+NOWHERE = -1
 
 
-def ring_rows(capacity: int, lanes: int, depth: int, n_step: int) -> int:
-    """Rows for `capacity`, plus those that only serve the oldest stack and the newest return."""
-    return (-(-capacity // lanes) + depth - 1 + n_step) * lanes
+def new_heads(count: int) -> Array:
+    return np.tile(np.array([NOWHERE, 0], np.int64), (count, 1))
 
 
 class Ring:
     def __init__(
-        self, capacity: int, lanes: int, frame_bytes: int, actions: int, depth: int, n_step: int
+        self, capacity: int, n_envs: int, frame_bytes: int, actions: int, depth: int, n_step: int
     ) -> None:
-        size = ring_rows(capacity, lanes, depth, n_step)
-        self.lanes, self.depth, self.n_step = lanes, depth, n_step
+        # Some rows serve only each env's oldest stack and its newest return.
+        size = (-(-capacity // n_envs) + depth - 1 + n_step) * n_envs
+        self.depth, self.n_step = depth, n_step
         self.frames = np.zeros((size, frame_bytes), np.uint8)
         self.masks = np.zeros((size, actions), bool)
         self.rows = np.zeros(size, ROW)
-        self.cursors = np.zeros((lanes, 3), np.int64)
+        self.changed = np.zeros(size, np.int32)  # the rows whose spans have changed, in order
+        self.counters = np.zeros(2, np.int64)
 
     @property
     def spans(self) -> Array:
         return self.rows["span"]
 
-    def add(self, actions: Array, tick: StepBatch) -> None:
+    @property
+    def written(self) -> int:
+        return int(self.counters[WRITTEN])
+
+    @property
+    def filled(self) -> int:
+        return min(self.written, len(self.rows))
+
+    def add(self, batch: StepBatch, heads: Array, actions: Array, stops: Array) -> None:
+        """Store one step of each env. Earlier returns end before an action that `stops` marks."""
         _add(
-            self.frames, self.masks, self.rows, self.cursors, actions, tick.rewards, tick.events,
-            tick.frames, tick.masks, tick.last_frames, tick.last_masks,
+            self.frames, self.masks, self.rows, self.changed, self.counters, self.depth,
+            self.n_step, heads, actions, stops, batch.rewards, batch.events,
+            batch.frames, batch.masks, batch.last_frames, batch.last_masks,
         )  # fmt: skip
 
-    def settle(self) -> tuple[Array, Array, int]:
-        """Update `spans`. Gives the rows that left, those that came, and how many are filled."""
-        return _settle(self.rows, self.cursors, self.depth, self.n_step)
+    def take_changes(self) -> tuple[Array, Array, int]:
+        """The rows that have left since the last call, those that came, and how many are filled."""
+        return _take_changes(self.rows, self.changed, self.counters)
 
-    def gather(self, chosen: Array, gamma: float) -> tuple[Array, ...]:
-        """For settled rows: stack, action, return, discount, next stack, mask and next mask."""
+    def gather(self, chosen: Array, gamma: float, largest: float) -> tuple[Array, ...]:
+        """For ready rows: stack, action, return, discount, next stack, mask and next mask.
+
+        Each reward is held within ±`largest`.
+        """
         chosen = np.ascontiguousarray(chosen, np.int64)
         size, empty = len(chosen), np.empty
         stack, mask = (size, self.depth * self.frames.shape[1]), (size, self.masks.shape[1])
@@ -66,11 +84,8 @@ class Ring:
             empty(stack, np.uint8), empty(size, np.int64), empty(size, np.float32),
             empty(size, np.float32), empty(stack, np.uint8), empty(mask, bool), empty(mask, bool),
         )  # fmt: skip
-        _gather(self.frames, self.masks, self.rows, self.lanes, gamma, chosen, *parts)
+        _gather(self.frames, self.masks, self.rows, gamma, largest, chosen, *parts)
         return parts
-
-    def filled(self) -> int:
-        return min(int(self.cursors[:, WRITTEN].max()) * self.lanes, len(self.rows))
 
     def columns(self) -> dict[str, Array]:
         """The large arrays, which a checkpoint is read straight into."""
@@ -78,113 +93,171 @@ class Ring:
         return {"frames": self.frames, "masks": self.masks, "rows": rows}
 
     def get_state(self) -> dict[str, Any]:
-        filled = self.filled()
-        return {"cursors": self.cursors} | {k: v[:filled] for k, v in self.columns().items()}
+        filled = {name: column[: self.filled] for name, column in self.columns().items()}
+        changed = self.changed[: self.counters[CHANGES]]
+        return filled | {"written": self.written, "changed": changed}
 
     def set_state(self, state: dict[str, Any]) -> None:
-        self.cursors[:] = state["cursors"]
+        self.counters[:] = state["written"], len(state["changed"])
+        self.changed[: len(state["changed"])] = state["changed"]
+        self.rows[state["written"] :] = 0
         for name, column in self.columns().items():
             if not np.may_share_memory(column, state[name]):
                 column[: len(state[name])] = state[name]
 
 
-@lean_kernel
-def _row(rows: Array, lanes: int, lane: int, position: int) -> int:
-    return (position * lanes + lane) % len(rows)
-
-
 @direct
 @lean_kernel
 def _add(
-    frames: Array, masks: Array, rows: Array, cursors: Array,
-    actions: Array, rewards: Array, events: Array,
+    frames: Array, masks: Array, rows: Array, changed: Array, counters: Array, depth: int,
+    n_step: int, heads: Array, actions: Array, stops: Array, rewards: Array, events: Array,
     new_frames: Array, new_masks: Array, last_frames: Array, last_masks: Array,
 ) -> None:  # fmt: skip
-    lanes = len(cursors)
-
-    def append(lane: int, its_frames: Array, its_masks: Array, age: int) -> None:
-        row = _row(rows, lanes, lane, cursors[lane, WRITTEN])
-        copy_row(its_frames, lane, frames, row)
-        copy_row(its_masks, lane, masks, row)
-        rows[row].age, rows[row].events = min(age, 32_000), 0
-        cursors[lane, WRITTEN] += 1
-
-    for lane in range(lanes):
-        event = events[lane]
+    size = len(rows)
+    for env in range(len(events)):
+        event, head = events[env], heads[env]
         if event & STEPPED and not event & CUT:  # without its end, a transition is left out
-            left = rows[_row(rows, lanes, lane, cursors[lane, WRITTEN] - 1)]
-            left.action, left.reward, left.events = actions[lane], rewards[lane], event
-            if event & ENDED:
-                append(lane, last_frames, last_masks, left.age + 1)
-            else:
-                append(lane, new_frames, new_masks, left.age + 1)
+            row = _next_row(rows, changed, counters, depth)
+            _copy_row(last_frames if event & ENDED else new_frames, env, frames, row)
+            _copy_row(last_masks if event & ENDED else new_masks, env, masks, row)
+            gap = counters[WRITTEN] - 1 - head[LATEST]
+            rows[row].before = min(gap, size)
+            if gap < size:  # or else the episode rested while the ring went round
+                left = rows[head[LATEST] % size]
+                left.action, left.reward, left.after = actions[env], rewards[env], gap
+                left.events = event | OFF_POLICY * stops[env]
+            head[LATEST], head[WAITING] = counters[WRITTEN] - 1, head[WAITING] + 1
+            _settle(rows, changed, counters, depth, n_step, head)
+        if event & (STARTED | CUT) and head[WAITING]:  # the episode was left open
+            if _is_kept(rows, counters, head[LATEST]):
+                rows[head[LATEST] % size].events = CUT
+                _settle(rows, changed, counters, depth, n_step, head)
+            head[WAITING] = 0
         if event & STARTED:
-            append(lane, new_frames, new_masks, 0)
+            row = _next_row(rows, changed, counters, depth)
+            _copy_row(new_frames, env, frames, row)
+            _copy_row(new_masks, env, masks, row)
+            head[LATEST] = counters[WRITTEN] - 1
 
 
 @lean_kernel
-def _span(rows: Array, lanes: int, lane: int, position: int, written: int, n_step: int) -> int:
+def _next_row(rows: Array, changed: Array, counters: Array, depth: int) -> int:
+    """Empty the oldest row. The transitions whose stacks held its frame leave with it."""
+    row = later = int(counters[WRITTEN] % len(rows))
+    for _ in range(depth):
+        _set_span(rows, changed, counters, later, 0)
+        later = _ahead(rows, later)
+    rows[row].before, rows[row].after, rows[row].events = 0, 0, 0
+    counters[WRITTEN] += 1
+    return row
+
+
+@lean_kernel
+def _settle(
+    rows: Array, changed: Array, counters: Array, depth: int, n_step: int, head: Array
+) -> None:
+    """Give an episode's waiting rows their spans, oldest first, as far as those are known."""
+    position, waiting = head[LATEST], 0
+    while waiting < head[WAITING]:
+        earlier = position - rows[position % len(rows)].before
+        if not _is_kept(rows, counters, earlier):
+            break
+        position, waiting = earlier, waiting + 1
+    while waiting:
+        span = _span(rows, counters, position, depth, n_step)
+        if span == PENDING:
+            break
+        _set_span(rows, changed, counters, position % len(rows), span)
+        position, waiting = position + rows[position % len(rows)].after, waiting - 1
+    head[WAITING] = waiting
+
+
+@lean_kernel
+def _span(rows: Array, counters: Array, position: int, depth: int, n_step: int) -> int:
     """The one rule for what can be sampled: the steps in a row's transition, 0 or `PENDING`."""
+    row = position % len(rows)
+    for _ in range(depth - 1):
+        position -= rows[position % len(rows)].before
+        if not _is_kept(rows, counters, position):  # part of its stack is gone
+            return 0
     for step in range(n_step):
-        events = rows[_row(rows, lanes, lane, position + step)].events
+        events = rows[row].events
         if not events & STEPPED:
-            return PENDING if position + step == written - 1 else step
+            return step if events & CUT else PENDING
         if step and events & OFF_POLICY:
             return step
         if events & (TERMINAL | ENDED):
             return step + 1
+        row = _ahead(rows, row)
     return n_step
 
 
+@lean_kernel
+def _set_span(rows: Array, changed: Array, counters: Array, row: int, span: int) -> None:
+    if rows[row].span != span and rows[row].change == UNCHANGED:
+        rows[row].change = WAS_READY if rows[row].span else WAS_NOT_READY
+        changed[counters[CHANGES]] = row
+        counters[CHANGES] += 1
+    rows[row].span = span
+
+
 @kernel
-def _settle(rows: Array, cursors: Array, depth: int, n_step: int) -> tuple[Array, Array, int]:
-    lanes = len(cursors)
-    length = len(rows) // lanes
-    most = filled = 0
-    for lane in range(lanes):
-        most += min(cursors[lane, WRITTEN] - cursors[lane, SETTLED] + depth, length)
-        filled = max(filled, min(cursors[lane, WRITTEN], length) * lanes)
-    left, came = np.empty(most, np.int64), np.empty(most, np.int64)
+def _take_changes(rows: Array, changed: Array, counters: Array) -> tuple[Array, Array, int]:
+    left, came = np.empty(counters[CHANGES], np.int64), np.empty(counters[CHANGES], np.int64)
     n_left = n_came = 0
-    for lane in range(lanes):
-        written, settled = cursors[lane, WRITTEN], cursors[lane, SETTLED]
-        oldest = written - length + depth - 1 if written > length else 0  # with a whole stack
-        for position in range(cursors[lane, EXPIRED], min(oldest, settled)):
-            row = _row(rows, lanes, lane, position)
-            if rows[row].span:
-                rows[row].span, left[n_left] = 0, row
-                n_left += 1
-        settled = max(settled, oldest)
-        while settled < written:
-            span = _span(rows, lanes, lane, settled, written, n_step)
-            if span == PENDING:
-                break
-            if span:
-                row = _row(rows, lanes, lane, settled)
-                rows[row].span, came[n_came] = span, row
-                n_came += 1
-            settled += 1
-        cursors[lane, SETTLED], cursors[lane, EXPIRED] = settled, oldest
-    return left[:n_left], came[:n_came], filled
+    for index in range(counters[CHANGES]):
+        row = left[n_left] = came[n_came] = changed[index]
+        n_left += rows[row].change == WAS_READY
+        n_came += rows[row].span > 0
+        rows[row].change = UNCHANGED
+    counters[CHANGES] = 0
+    return left[:n_left], came[:n_came], min(counters[WRITTEN], len(rows))
 
 
 @direct
 @lean_kernel
 def _gather(
-    frames: Array, masks: Array, rows: Array, lanes: int, gamma: float, chosen: Array,
+    frames: Array, masks: Array, rows: Array, gamma: float, largest: float, chosen: Array,
     stacks: Array, actions: Array, returns: Array, discounts: Array, next_stacks: Array,
     mask: Array, next_mask: Array,
 ) -> None:  # fmt: skip
     for index, first in enumerate(chosen):  # a loop of its own, so that cache misses overlap
         actions[index] = rows[first].action
-        copy_stack(frames, lanes, first, rows[first].age, stacks, index)
-        copy_row(masks, first, mask, index)
+        _copy_stack(frames, rows, first, stacks, index)
+        _copy_row(masks, first, mask, index)
     for index, first in enumerate(chosen):
         row, total, discount = first, 0.0, 1.0
         for _ in range(rows[first].span):
-            total += discount * rows[row].reward
+            total += discount * min(max(rows[row].reward, -largest), largest)
             discount *= 0.0 if rows[row].events & TERMINAL else gamma
-            row += lanes if row + lanes < len(rows) else lanes - len(rows)
+            row = _ahead(rows, row)
         returns[index], discounts[index] = total, discount
-        copy_stack(frames, lanes, row, rows[row].age, next_stacks, index)
-        copy_row(masks, row, next_mask, index)
+        _copy_stack(frames, rows, row, next_stacks, index)
+        _copy_row(masks, row, next_mask, index)
+
+
+@lean_kernel
+def _copy_stack(frames: Array, rows: Array, row: int, stacks: Array, to: int) -> None:
+    """The frames that end at `row`, oldest first. Too few are filled up with the first."""
+    width = frames.shape[1]
+    for end in range(stacks.shape[1], 0, -width):
+        copy_bytes(frames, row * width, stacks, to * stacks.shape[1] + end - width, width)
+        if end > width:
+            row -= rows[row].before - (len(rows) if rows[row].before > row else 0)
+
+
+@lean_kernel
+def _copy_row(source: Array, row: int, destination: Array, to: int) -> None:
+    width = source.shape[1]
+    copy_bytes(source, row * width, destination, to * width, width)
+
+
+@lean_kernel
+def _ahead(rows: Array, row: int) -> int:
+    row += rows[row].after
+    return row - len(rows) if row >= len(rows) else row
+
+
+@lean_kernel
+def _is_kept(rows: Array, counters: Array, position: int) -> bool:
+    return bool(position >= counters[WRITTEN] - len(rows))

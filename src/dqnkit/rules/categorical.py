@@ -34,6 +34,9 @@ class Categorical(Rule):
     def outputs_per_action(self) -> int:
         return self.atoms
 
+    def slope(self, error: float) -> None:
+        return None
+
     def q_values(self, outputs: Array) -> Array:
         return _means(_odds(outputs), self.support)
 
@@ -41,7 +44,7 @@ class Categorical(Rule):
         self, online: Array, target: Array, next_action: Array, batch: Batch
     ) -> tuple[Array, ...]:
         rows = np.arange(len(online))
-        wanted = project(
+        td_target = project(
             _odds(target[rows, next_action]),
             next_action,
             batch.reward,
@@ -49,8 +52,8 @@ class Categorical(Rule):
             self.support,
         )
         logits = _below_peak(online[rows, batch.action])
-        log_wanted = np.log(np.maximum(wanted, np.float32(1e-30)))
-        return _cross_entropy(online, batch.action, logits, np.exp(logits), wanted, log_wanted)
+        log_target = np.log(np.maximum(td_target, np.float32(1e-30)))
+        return _cross_entropy(online, batch.action, logits, np.exp(logits), td_target, log_target)
 
 
 def _odds(logits: Array) -> Array:
@@ -108,7 +111,7 @@ def project(
 
 @kernel
 def _cross_entropy(
-    online: Array, action: Array, logits: Array, odds: Array, wanted: Array, log_wanted: Array
+    online: Array, action: Array, logits: Array, odds: Array, td_target: Array, log_target: Array
 ) -> tuple[Array, ...]:
     losses, errors = np.empty(len(online), np.float32), np.empty(len(online), np.float32)
     gradient = np.zeros_like(online)
@@ -116,8 +119,8 @@ def _cross_entropy(
         total = odds[row].sum()
         loss, entropy = np.log(total), np.float32(0)
         for atom in range(logits.shape[1]):
-            loss -= wanted[row, atom] * logits[row, atom]
-            entropy -= wanted[row, atom] * log_wanted[row, atom]
-            gradient[row, action[row], atom] = odds[row, atom] / total - wanted[row, atom]
+            loss -= td_target[row, atom] * logits[row, atom]
+            entropy -= td_target[row, atom] * log_target[row, atom]
+            gradient[row, action[row], atom] = odds[row, atom] / total - td_target[row, atom]
         losses[row], errors[row] = loss, abs(loss - entropy)
     return losses, gradient, errors

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from dqnkit.kernels import Array
+from dqnkit.replay.batch import Batch
 from dqnkit.rules.rule import Rule
 
 
@@ -17,3 +19,11 @@ class Loss(Rule):
 
     kind = "loss"
     fn: Callable[..., Any]
+
+    def q_values(self, outputs: Array) -> Array:
+        return outputs[:, :, 0]
+
+    def compare(
+        self, online: Array, target: Array, next_action: Array, batch: Batch
+    ) -> tuple[Array, ...]:
+        raise TypeError("a Loss works on tensors: the backend runs it, with `forward_loss`")

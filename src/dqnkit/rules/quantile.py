@@ -26,6 +26,9 @@ class Quantile(Rule):
     def outputs_per_action(self) -> int:
         return self.quantiles
 
+    def slope(self, error: float) -> float:
+        return min(error / self.kappa, 1.0)
+
     def q_values(self, outputs: Array) -> Array:
         return _means(outputs)
 
@@ -64,18 +67,18 @@ def _compare(
 ) -> tuple[Array, ...]:
     count = online.shape[2]
     losses, gradient = np.empty_like(reward), np.zeros_like(online)
-    wanted = np.empty(count, np.float32)
+    td_target = np.empty(count, np.float32)
     for row in range(len(online)):
         goes_on = discount[row] > 0 and next_action[row] != NO_ACTION
         for other in range(count):
             later = discount[row] * target[row, next_action[row], other] if goes_on else 0
-            wanted[other] = reward[row] + later
+            td_target[other] = reward[row] + later
         total = np.float32(0)
         for index in range(count):
             level, predicted = np.float32((index + 0.5) / count), online[row, action[row], index]
             pull = np.float32(0)
             for other in range(count):
-                error = predicted - wanted[other]
+                error = predicted - td_target[other]
                 loss, slope = huber(error, kappa)
                 weight = np.float32(1) - level if error > 0 else level
                 total += weight * loss

@@ -1,12 +1,6 @@
-"""What rules have in common.
+"""What a rule is, and how the best allowed action is found."""
 
-Network outputs have the shape (batch, actions, atoms), and go by three names:
-
-- `online`: the online network's, for `obs`
-- `target`: the target network's, for `next_obs`
-- `chooser`: those for `next_obs` that pick the next action. They are `target` in plain DQN, and
-  the online network's in double DQN (van Hasselt et al., 2016).
-"""
+from abc import ABC, abstractmethod
 
 import numpy as np
 
@@ -17,36 +11,47 @@ from dqnkit.settings.validation import Component
 NO_ACTION = -1
 
 
-class Rule(Component):
-    """How Q-values are represented, and what they are pulled towards."""
+class Rule(Component, ABC):
+    """How Q-values are represented, and what they are pulled towards.
+
+    A network's outputs have the shape (batch, actions, `outputs_per_action`). A subclass with a
+    `kind`, in any file of this package, can be named in configs.
+    """
+
+    homes = ("dqnkit.rules",)
 
     @property
     def outputs_per_action(self) -> int:
         return 1
 
+    def slope(self, error: float) -> float | None:
+        """About how steep the loss is at an error of this size. None if outputs are not values.
+
+        The fitted scales use it to take the reward's unit out of the gradient.
+        """
+        return min(error, 1.0)
+
+    @abstractmethod
     def q_values(self, outputs: Array) -> Array:
-        return outputs[:, :, 0]
+        """The (batch, actions) values that the outputs stand for."""
 
-    def __call__(
-        self, online: Array, chooser: Array, target: Array, batch: Batch
-    ) -> tuple[Array, ...]:
-        """Each transition's loss, its gradient with respect to `online`, and its error."""
-        next_action = best_actions(self.q_values(chooser), batch.next_mask)
-        return self.compare(online, target, next_action, batch)
-
+    @abstractmethod
     def compare(
         self, online: Array, target: Array, next_action: Array, batch: Batch
     ) -> tuple[Array, ...]:
-        """The same, once the next action is picked. After `NO_ACTION` nothing follows."""
-        raise NotImplementedError
+        """Each transition's loss, the loss's gradient with respect to `online`, and its error.
+
+        `online` is the online network's outputs for `batch.obs`, and `target` is the target
+        network's for `batch.next_obs`. Where `next_action` is `NO_ACTION`, nothing follows.
+        """
 
 
 @lean_kernel
-def best_action(q_values: Array, row: int, masks: Array, lane: int) -> int:
-    """The first best action in `row` that `masks[lane]` allows, or `NO_ACTION`."""
+def best_action(q_values: Array, row: int, masks: Array, mask_row: int) -> int:
+    """The first best action in `row` that `masks[mask_row]` allows, or `NO_ACTION`."""
     best = NO_ACTION
     for action in range(masks.shape[1]):
-        if masks[lane, action] and (
+        if masks[mask_row, action] and (
             best == NO_ACTION or q_values[row, action] > q_values[row, best]
         ):
             best = action

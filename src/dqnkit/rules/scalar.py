@@ -31,6 +31,12 @@ class Scalar(Rule):
             raise SettingError("delta belongs to the huber loss, not the squared one")
         self.delta = (self.delta or 1.0) if self.loss == "huber" else None
 
+    def slope(self, error: float) -> float:
+        return min(error, self.delta or error)
+
+    def q_values(self, outputs: Array) -> Array:
+        return outputs[:, :, 0]
+
     def compare(
         self, online: Array, target: Array, next_action: Array, batch: Batch
     ) -> tuple[Array, ...]:
@@ -56,9 +62,9 @@ def _compare(
     delta: float, losses: Array, gradient: Array, errors: Array,
 ) -> None:  # fmt: skip
     for row in range(len(online)):
-        wanted = reward[row]
-        if discount[row] > 0 and next_action[row] != NO_ACTION:
-            wanted += discount[row] * target[row, next_action[row], 0]
-        error = online[row, action[row], 0] - wanted
+        goes_on = discount[row] > 0 and next_action[row] != NO_ACTION
+        next_value = target[row, next_action[row], 0] if goes_on else np.float32(0)
+        td_target = reward[row] + discount[row] * next_value
+        error = online[row, action[row], 0] - td_target
         loss, slope = huber(error, delta) if delta else (error**2, 2 * error)
         losses[row], gradient[row, action[row], 0], errors[row] = loss, slope, abs(error)

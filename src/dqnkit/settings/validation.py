@@ -1,11 +1,25 @@
-"""Settings: checked against the signature that declares them, and turned to and from plain data."""
+"""Settings: checked against the dataclass that declares their types and defaults."""
 
 import dataclasses
 import difflib
 import functools
+import importlib
 import inspect
+import operator
+import pkgutil
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Annotated, Any, ClassVar, get_args, get_type_hints
+from typing import (
+    Annotated,
+    Any,
+    ClassVar,
+    Concatenate,
+    ParamSpec,
+    Self,
+    TypeVar,
+    cast,
+    get_args,
+    get_type_hints,
+)
 
 import numpy as np
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
@@ -17,31 +31,82 @@ Whole = Annotated[int, Field(ge=0)]
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
+Function = Callable[..., Any]
+# A component as a config writes it: "adam", or {"kind": "adam", "eps": 1e-5}. Checking builds it.
+Written = Annotated[str | dict[str, Any], "written"]
 
-USER_CODE = "user_code"  # marks, in saved settings, a value that only its author can supply
-_type_hints: Any = functools.cache(get_type_hints)
 _PYDANTIC = ConfigDict(arbitrary_types_allowed=True, allow_inf_nan=False)
+Keywords = ParamSpec("Keywords")
+Owner = TypeVar("Owner")
+Checked = TypeVar("Checked", bound="Settings")
+
+
+class UnknownSetting(SettingError, TypeError):
+    """A keyword or key that nothing declares."""
 
 
 @dataclasses.dataclass
-class Component:
-    """A setting with settings of its own. In a config: `{kind: linear, start: 1, ...}`."""
-
-    kind: ClassVar[str]
+class Settings:
+    """A dataclass whose values are checked, and converted to their types, when it is made."""
 
     def __post_init__(self) -> None:
-        vars(self).update(check(type(self), self.settings(), f"{type(self).__name__}."))
+        vars(self).update(check(type(self), self.settings()))
 
     def settings(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
+
+@dataclasses.dataclass
+class Component(Settings):
+    """A setting with settings of its own. In a config: `{kind: linear, start: 1, ...}`."""
+
+    kind: ClassVar[str]
+    homes: ClassVar[tuple[str, ...]] = ()  # other modules, or whole packages, with kinds of it
+
+    def __post_init__(self) -> None:
+        vars(self).update(check(type(self), self.settings(), f"{type(self).__name__}."))
+
+    @classmethod
+    def of(cls, value: Any) -> Self:
+        """`value` as a member of this family, whether it is one already or is `Written`."""
+        return cast(Self, convert(value, cls, cls.__name__.lower()))
+
+    @classmethod
+    def is_built_in(cls) -> bool:
+        return cls.__module__.startswith("dqnkit.")
+
     @classmethod
     def kinds(cls) -> dict[str, type["Component"]]:
         """The built-in members of this family, by name."""
-        found = {cls.kind: cls} if "kind" in vars(cls) and _is_ours(cls) else {}
+        for home in cls.homes:
+            _import_all(home)
+        found = {cls.kind: cls} if "kind" in vars(cls) and cls.is_built_in() else {}
         for child in cls.__subclasses__():
             found |= child.kinds()
-        return found
+        return cast(dict[str, type[Component]], found)
+
+
+def takes(
+    declared: Callable[Keywords, Checked],
+) -> Callable[[Callable[[Owner, Checked], None]], Callable[Concatenate[Owner, Keywords], None]]:
+    """Give an `__init__` the fields of a `Settings` class as its keywords, and their docs.
+
+    It then gets them as one checked object. So classes can share settings that are declared once.
+    """
+
+    def decorate(initialise: Callable[[Owner, Checked], None]) -> Any:
+        def __init__(self: Owner, /, *args: Keywords.args, **kwargs: Keywords.kwargs) -> None:
+            reject_unknown(kwargs, parameters(declared), "")
+            initialise(self, declared(*args, **kwargs))
+
+        itself = inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY)
+        signature = inspect.Signature([itself, *parameters(declared).values()])
+        docs = (inspect.cleandoc(base.__doc__ or "") for base in cast(type, declared).__mro__[::-1])
+        __init__.__doc__ = "Args:" + "".join(doc.partition("Args:")[2] for doc in docs)
+        vars(__init__).update(__signature__=signature, declared=declared)
+        return __init__
+
+    return decorate
 
 
 def check(owner: Callable[..., Any], values: Mapping[str, Any], path: str = "") -> dict[str, Any]:
@@ -58,19 +123,29 @@ def check(owner: Callable[..., Any], values: Mapping[str, Any], path: str = "") 
 
 
 def parameters(owner: Any) -> dict[str, inspect.Parameter]:
-    """The parameters of a class, with their annotations evaluated."""
-    annotated = owner if dataclasses.is_dataclass(owner) else vars(owner)["__init__"]
-    hints = _type_hints(annotated, include_extras=True)
-    return {
-        name: parameter.replace(annotation=hints[name])
-        for name, parameter in inspect.signature(owner).parameters.items()
-    }
+    """What a class takes, with the types evaluated and the defaults made."""
+    return _fields(getattr(owner.__init__, "declared", owner))
+
+
+@functools.cache
+def _fields(owner: Any) -> dict[str, inspect.Parameter]:
+    fields = dataclasses.fields(owner) if dataclasses.is_dataclass(owner) else ()
+    hints = get_type_hints(owner if fields else owner.__init__, include_extras=True)
+    factories = {field.name: field.default_factory for field in fields}
+    found = {}
+    for name, parameter in inspect.signature(owner).parameters.items():
+        annotation, factory = hints[name], factories.get(name, dataclasses.MISSING)
+        if Written in (members := get_args(annotation)):
+            annotation = functools.reduce(operator.or_, (m for m in members if m != Written))
+        default = parameter.default if factory is dataclasses.MISSING else factory()
+        found[name] = parameter.replace(annotation=annotation, default=default)
+    return found
 
 
 def reject_unknown(names: Iterable[Any], known: Iterable[str], path: str) -> None:
     for name in names:
         if name not in known:
-            raise SettingError(f"{path}{name} is not a setting; {suggest(name, known)}")
+            raise UnknownSetting(f"{path}{name} is not a setting; {suggest(name, known)}")
 
 
 def suggest(name: Any, known: Iterable[str]) -> str:
@@ -129,27 +204,6 @@ def build_steps(entries: Any, family: type[Component], path: str) -> list[Any]:
     return steps
 
 
-def describe(value: Any) -> Any:
-    """`value` as plain data. What a user wrote is only named, under the key `USER_CODE`."""
-    if isinstance(value, np.generic):
-        return value.item()
-    if value is None or isinstance(value, str | int | float):
-        return value
-    if isinstance(value, list | tuple):
-        return (tuple if isinstance(value, tuple) else list)(map(describe, value))
-    if isinstance(value, dict) and all(isinstance(key, str | int | float) for key in value):
-        return {key: describe(item) for key, item in value.items()}
-    if isinstance(value, Component) and _is_ours(type(value)):
-        return {"kind": value.kind, **describe(value.settings())}
-    return {USER_CODE: getattr(value, "__name__", type(value).__name__)}
-
-
-def has_user_code(described: Any) -> bool:
-    if isinstance(described, dict):
-        return USER_CODE in described or any(map(has_user_code, described.values()))
-    return isinstance(described, list | tuple) and any(map(has_user_code, described))
-
-
 def _build(value: str | dict[str, Any], kinds: dict[str, type[Component]], path: str) -> Component:
     settings = {"kind": value} if isinstance(value, str) else dict(value)
     kind = settings.pop("kind", None)
@@ -174,5 +228,7 @@ def _adapter(annotation: Any) -> TypeAdapter[Any]:
     return TypeAdapter(annotation, config=_PYDANTIC)
 
 
-def _is_ours(cls: type) -> bool:
-    return cls.__module__.startswith("dqnkit.")
+@functools.cache
+def _import_all(name: str) -> None:
+    for child in pkgutil.iter_modules(getattr(importlib.import_module(name), "__path__", [])):
+        importlib.import_module(f"{name}.{child.name}")

@@ -100,6 +100,9 @@ class Encoder:
         if self.difference:
             bounds = bounds - bounds[::-1]
         self.low, self.high = np.tile(bounds, shown)  # of each entry of the vector
+        flags = [np.full(self._bounds(leaf).shape[1], leaf.is_category) for leaf in self._numbers]
+        self.is_category = np.tile(np.hstack([np.empty(0, bool), *flags]), shown)
+        self.paths = [leaf.path for leaf in self.leaves]
 
         shapes = {leaf.name: (shown * leaf.shape[2], *leaf.shape[:2]) for leaf in self._images}
         if self._numbers:
@@ -145,6 +148,8 @@ class Encoder:
 
     def batch_size(self, obs: Any) -> int | None:
         """How many raw observations `obs` holds side by side, or None if it is just one."""
+        if _is_list_of_nested(obs, self.space):
+            return len(obs)
         path, space = self._first_raw
         shape = np.shape(_pick(obs, path))
         return shape[0] if len(shape) > len(space.shape) else None
@@ -209,6 +214,20 @@ class FrameWriter:
             if limits is not None and (bad := _first_outside(flat, row, row + 1, limits)) >= 0:
                 raise _outside(leaf, flat, bad)
 
+    def write_any(self, obs: Any) -> None:
+        """Fill the rows from one observation, a batch, or a list of dicts or tuples."""
+        if self.encoder.batch_size(obs) is None:
+            self.write(0, obs)
+        else:
+            self.write_batch(obs)
+
+    def write_batch(self, batch: Any) -> None:
+        if _is_list_of_nested(batch, self.encoder.space):
+            for row, obs in enumerate(batch):
+                self.write(row, obs)
+        else:
+            self.write_all(batch)
+
     def write_all(self, batch: Any) -> None:
         """Fill every row from observations that are batched as a `VectorEnv` batches them."""
         if self.encoder.steps:
@@ -221,6 +240,11 @@ class FrameWriter:
             shaped[...] = value if exact else leaf.converted(value, shaped.shape)
             if limits is not None and (bad := _first_outside(flat, 0, len(flat), limits)) >= 0:
                 raise _outside(leaf, flat, bad)
+
+
+def _is_list_of_nested(obs: Any, space: Space[Any]) -> bool:
+    is_nested = isinstance(obs, list) and isinstance(space, spaces.Dict | spaces.Tuple)
+    return is_nested and (not obs or isinstance(obs[0], dict | tuple))
 
 
 def _flatten(space: Space[Any], path: tuple[Any, ...] = ()) -> Iterator[tuple[Any, Any]]:

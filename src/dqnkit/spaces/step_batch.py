@@ -1,5 +1,8 @@
 """What a set of envs reports after one vector step. Every kind of pool fills the same arrays."""
 
+import math
+import statistics
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,11 +19,40 @@ ENDED = 4  # the episode is over; its last observation is in `last_frames`
 CUT = 8  # the episode is over, and its last observation is unknown
 STARTED = 16  # `frames` holds the first observation of an episode
 ABANDONED = 32  # training gave up on the episode, so its score is not a whole game's
-OFF_POLICY = 64  # the action was not the greedy one, so earlier steps' returns stop before it
+OFF_POLICY = 64  # in the ring: the action was not greedy, so earlier returns stop before it
 
 IDLE = -1  # in place of an action: leave this env alone
 MAX_REWARD = 3e38  # what float32 holds
 FIELDS = ("frames", "masks", "last_frames", "last_masks", "scores", "rewards", "events")
+_NUMBERS = (int, float, np.bool_, np.integer, np.floating)
+
+
+def numbers_in(info: Mapping[Any, Any]) -> dict[str, float]:
+    """The entries of an `info` that are single finite numbers or flags, such as `is_success`."""
+    return {
+        name: float(value)
+        for name, value in info.items()
+        if isinstance(name, str) and isinstance(value, _NUMBERS) and math.isfinite(value)
+    }
+
+
+def mean_numbers(infos: Iterable[Mapping[str, float]]) -> dict[str, float]:
+    """The mean of each number, over the episodes that report it."""
+    columns: dict[str, list[float]] = {}
+    for info in infos:
+        for name, value in info.items():
+            columns.setdefault(name, []).append(value)
+    return {name: statistics.fmean(values) for name, values in columns.items()}
+
+
+def finite_reward(value: Any, name: str = "the reward") -> float:
+    try:
+        number = float(value.item() if type(value) is np.ndarray else value)
+    except (TypeError, ValueError):
+        number = math.nan
+    if not -MAX_REWARD < number < MAX_REWARD:
+        raise EnvError(f"{name} is {value!r:.80}, not a finite number")
+    return number
 
 
 class StepBatch:
@@ -34,6 +66,7 @@ class StepBatch:
         self.scores = np.zeros(size)  # the env's own rewards
         self.rewards = np.zeros(size)  # what the learner is paid
         self.events = np.zeros(size, np.uint8)
+        self.final_info: dict[int, dict[str, float]] = {}  # by row, for episodes that just ended
 
         self.actions = actions
         self.writer = FrameWriter(encoder, self.frames)

@@ -96,24 +96,25 @@ class SavedFile:
         required.path = self.path
         return required
 
-    def read(self, branch: str, into: Mapping[str, Array] | None = None) -> Any:
-        """A branch with its arrays. Those named in `into` are read into its first rows."""
-        return self._join(self.tree[branch], into or {})
+    def read(self, branch: str, into: Mapping[str, Any] | None = None) -> Any:
+        """A branch with its arrays. Where `into` has an array at the same place, it is filled."""
+        node = self.tree[branch]
+        return node(self._join, into) if callable(node) else self._join(node, into)  # a migration
 
-    def _join(self, node: Any, into: Mapping[str, Array]) -> Any:
+    def _join(self, node: Any, into: Any = None) -> Any:
         match node:
             case {"$array": name}:
-                return self._array(name, into.get(name))
+                return self._array(name, into)
             case {"$scalar": name}:
                 return self._array(name, None)[()]
             case {"$tuple": items}:
-                return tuple(self._join(items, into))
+                return tuple(self._join(items))
             case {"$pairs": pairs}:
-                return dict(self._join(pairs, into))
+                return dict(self._join(pairs))
             case dict():
-                return {key: self._join(item, into) for key, item in node.items()}
+                return {key: self._join(item, (into or {}).get(key)) for key, item in node.items()}
             case list():
-                return [self._join(item, into) for item in node]
+                return [self._join(item) for item in node]
         return node
 
     def _array(self, name: str, room: Array | None) -> Array:

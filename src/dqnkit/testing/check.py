@@ -7,8 +7,8 @@ from typing import Any
 import gymnasium as gym
 
 from dqnkit.envs.contract import NotAnEnv, old_api_faults
+from dqnkit.envs.manager import source_of
 from dqnkit.envs.source import EnvSource
-from dqnkit.envs.task import source_of
 from dqnkit.errors import DqnkitError, SettingError
 from dqnkit.settings.validation import Count, Whole, convert, suggest
 from dqnkit.testing.compare import difference, snapshot

@@ -7,9 +7,9 @@ import numpy as np
 
 from dqnkit.envs.pools.local import Pool
 from dqnkit.kernels import Array, direct, lean_kernel
+from dqnkit.learning.actor import Actor
 from dqnkit.rules.rule import best_action
 from dqnkit.spaces.encoding import Encoder
-from dqnkit.spaces.stacking import History
 from dqnkit.spaces.step_batch import ENDED, IDLE, STEPPED, TERMINAL
 
 MAX_EPISODE_STEPS = 27_000  # 30 minutes of Atari
@@ -68,9 +68,9 @@ def evaluate(
 
     Each env plays one episode in each round, so that short episodes are not favoured.
     """
-    tick = pool.tick
-    lanes, actions = tick.masks.shape
-    history = History(lanes, encoder.depth, encoder.frame_bytes) if encoder.depth > 1 else None
+    batch = pool.batch
+    lanes, actions = batch.masks.shape
+    actor = Actor(batch, encoder)
     chosen = np.zeros(lanes, np.int64)
     games = np.zeros(episodes, _GAME)
     games["discount"] = 1
@@ -80,16 +80,15 @@ def evaluate(
         round_ = games[first : first + lanes]
         playing = np.arange(lanes) < len(round_)
         for step in range(max_steps):
-            if history:
-                history.push(tick.frames, tick.events)
-            values = q_values(history.stacks if history else tick.frames)
-            _choose(values, tick.masks, playing, chosen)
+            actor.observe()
+            values = q_values(actor.stacks)
+            _choose(values, batch.masks, playing, chosen)
             if step == 0:
                 predicted[first : first + lanes] = values[playing, chosen[playing]]
             pool.send(chosen)
             pool.receive()
             if not _play(
-                chosen, tick.scores, tick.rewards, tick.events, gamma, round_, playing, counts
+                chosen, batch.scores, batch.rewards, batch.events, gamma, round_, playing, counts
             ):
                 break
         cut += int(playing.sum())

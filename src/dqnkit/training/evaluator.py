@@ -1,4 +1,4 @@
-"""Evaluates a policy, and the baselines that it should beat, on a task's own envs."""
+"""Evaluates a policy, and the baselines that it should beat, on an agent's own envs."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from dqnkit.envs.manager import EnvManager
 from dqnkit.envs.pools.local import Pool
-from dqnkit.envs.task import Task
 from dqnkit.kernels import Array, derived_seed
 from dqnkit.settings.validation import Count, Whole, convert
 from dqnkit.training.evaluation import MAX_EPISODE_STEPS, Evaluation, evaluate
@@ -18,8 +18,8 @@ MAX_CONSTANT_BASELINES = 18
 class Evaluator:
     """Keeps its envs between calls, since some take seconds to make."""
 
-    def __init__(self, task: Task, gamma: float, seed: int) -> None:
-        self.task, self.gamma = task, float(gamma)
+    def __init__(self, envs: EnvManager, gamma: float, seed: int) -> None:
+        self.envs, self.gamma = envs, float(gamma)
         self.seed = derived_seed(seed, "evaluation")
         self._pool: Pool | None = None
 
@@ -32,27 +32,27 @@ class Evaluator:
     ) -> Evaluation:
         episodes = convert(episodes, Count, "episodes")
         seed = convert(self.seed if seed is None else seed, Whole, "seed")
-        limit = max(MAX_EPISODE_STEPS, self.task.time_limit) if max_steps is None else max_steps
+        limit = max(MAX_EPISODE_STEPS, self.envs.time_limit) if max_steps is None else max_steps
         limit = convert(limit, Count, "max_steps")
-        size = self.task.evaluation_size(episodes)
-        if self._pool is None or len(self._pool.tick.events) != size:
+        size = self.envs.evaluation_size(episodes)
+        if self._pool is None or len(self._pool.batch.events) != size:
             self.close()
-            self._pool = self.task.evaluation_pool(size)
+            self._pool = self.envs.evaluation_pool(size)
         try:
             result = evaluate(
-                self._pool, self.task.encoder, q_values, episodes, seed, limit, self.gamma
+                self._pool, self.envs.encoder, q_values, episodes, seed, limit, self.gamma
             )
         except Exception:
             with suppress(Exception):  # the first error is the one to report
                 self.close()
             raise
-        return result if self.task.shapes_evaluation else replace(result, obtained_q=np.nan)
+        return result if self.envs.shapes_evaluation else replace(result, obtained_q=np.nan)
 
     def baselines(
         self, episodes: int, seed: int | None = None, max_steps: int | None = None
     ) -> dict[str, Evaluation]:
         """A random policy, and each constant action, on the episodes that a policy gets."""
-        actions = self.task.actions
+        actions = self.envs.actions
         rng = np.random.default_rng(self.seed)
 
         def preferring(index: int | None) -> Callable[[Array], Array]:

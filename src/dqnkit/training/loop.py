@@ -1,87 +1,51 @@
-"""The training loop. Deep and tabular learning differ only in their `Method`."""
+"""The client of the core that plays the agent's own envs."""
 
 import logging
 from collections.abc import Iterator
-from typing import Any, NamedTuple, Protocol
-
-import numpy as np
+from typing import Any
 
 from dqnkit.envs.pools.local import Pool
 from dqnkit.errors import DivergenceError, EnvError
 from dqnkit.kernels import Array, derived_seed
-from dqnkit.learning.scoreboard import EPISODE, Scoreboard
+from dqnkit.learning.core import Core
+from dqnkit.learning.episodes import OpenEpisodes
+from dqnkit.learning.scoreboard import NO_EPISODES, Progress
 from dqnkit.processes.signals import HeldSignals
-from dqnkit.spaces.encoding import Encoder
-from dqnkit.spaces.stacking import History
-from dqnkit.spaces.step_batch import StepBatch
 from dqnkit.storage import files
 
 log = logging.getLogger("dqnkit")
 REPORT_EVERY = 256  # vector steps, when no episode ends
-_NO_EPISODES = np.zeros(0, EPISODE)
-
-
-class Progress(NamedTuple):
-    """What `train` yields."""
-
-    steps: int
-    updates: int
-    episodes: int
-    mean_return: float  # the true score of the last 100 whole episodes; NaN before the first
-    finished: Array  # the episodes since the last `Progress`: step, return, length, whole
-
-
-class Method(Protocol):
-    """A way of learning, as the loop sees it. `stacks` holds each env's latest frames."""
-
-    updates: int
-
-    def choose(self, stacks: Array, masks: Array, steps: int, episodes: int) -> Array:
-        """An action index for each env, with exploration."""
-
-    def learn(self, steps: int, episodes: int) -> None:
-        """Do the work that is due by `steps`."""
-
-    def observe(self, actions: Array, tick: StepBatch) -> None:
-        """Take in what the actions led to."""
+SEEDS = 2**30  # some envs take no larger seed
 
 
 class Loop:
-    def __init__(self, pool: Pool, encoder: Encoder, method: Method, seed: int) -> None:
-        self.pool, self.method, self.seed = pool, method, seed
-        lanes, actions = pool.tick.masks.shape
-        self.board = Scoreboard(lanes, actions)
-        self.history = (
-            History(lanes, encoder.depth, encoder.frame_bytes) if encoder.depth > 1 else None
-        )
-        self.stacks = self.history.stacks if self.history else pool.tick.frames
+    def __init__(self, pool: Pool, core: Core, seed: int) -> None:
+        self.pool, self.core, self.seed = pool, core, seed
+        self.episodes = OpenEpisodes(pool.batch, core.encoder)
         self.has_episodes = False  # open ones: not at first, nor after a step that failed
 
     def run(self, until: int) -> Iterator[Progress]:
         """Step until `until`, yielding whenever episodes end. State is whole at every yield."""
-        board, held = self.board, HeldSignals()
-        while board.steps < until:
+        held = HeldSignals()
+        while self.core.scoreboard.steps < until:
             with held:
-                ended = self._stretch(until, held)
-            yield Progress(
-                board.steps, self.method.updates, board.episodes, board.mean_return, ended
-            )
+                finished = self._play(until, held)
+            yield self.core.progress(finished)
 
-    def _stretch(self, until: int, held: HeldSignals) -> Array:
-        pool, method, board, tick = self.pool, self.method, self.board, self.pool.tick
-        stacks = self.stacks
+    def _play(self, until: int, held: HeldSignals) -> Array:
+        """Step until episodes end, and give them; or for a while."""
+        pool, core, episodes, board = self.pool, self.core, self.episodes, self.core.scoreboard
         try:
             if not self.has_episodes:
-                pool.reset(self._fresh_seed())
-                self._take_in(np.zeros(len(stacks), np.int64))
+                pool.reset(self._env_seed())
+                core.observe(episodes)
                 self.has_episodes = True
             for _ in range(REPORT_EVERY):
-                actions = method.choose(stacks, tick.masks, board.steps, board.episodes)
-                pool.send(actions)
-                method.learn(board.steps + pool.live, board.episodes)  # while workers step
+                pool.send(core.choose(episodes))
+                core.learn(board.steps + pool.live)  # while workers step
                 pool.receive()
-                if (ended := self._take_in(actions)) is not None:
-                    return ended
+                if (finished := core.observe(episodes)) is not None:
+                    return finished
                 if board.steps >= until or held.caught:
                     break
         except BaseException as error:
@@ -92,24 +56,22 @@ class Loop:
             else:
                 error.add_note(f"dqnkit was {when}")
             raise
-        return _NO_EPISODES
+        return NO_EPISODES
 
-    def _take_in(self, actions: Array) -> Array | None:
-        tick = self.pool.tick
-        self.method.observe(actions, tick)
-        if self.history:
-            self.history.push(tick.frames, tick.events)
-        return self.board.count(actions, tick)
+    def _env_seed(self) -> int:
+        """A lone env starts with the agent's own seed, as it would in a hand-written loop.
 
-    def _fresh_seed(self) -> int:
-        """A seed for the envs that no earlier start, and no evaluation, has used."""
-        return derived_seed(self.seed, "envs", self.board.steps)
+        Otherwise it is a seed that no earlier start, no evaluation and no other run has used.
+        """
+        steps = self.core.scoreboard.steps
+        if not steps and len(self.pool.batch.events) == 1:
+            return self.seed % SEEDS
+        return derived_seed(self.seed, "envs", steps)
 
     def get_state(self) -> dict[str, Any]:
         return {
-            "board": self.board.get_state(),
-            "history": self.history and self.history.get_state(),
-            "tick": self.pool.tick.get_state() if self.has_episodes else None,
+            "episodes": self.episodes.get_state(),
+            "batch": self.pool.batch.get_state() if self.has_episodes else None,
             "envs": self._env_states() if self.has_episodes else None,
         }
 
@@ -123,14 +85,12 @@ class Loop:
         return states
 
     def set_state(self, state: dict[str, Any]) -> None:
-        self.board.set_state(state["board"])
-        if self.history:
-            self.history.set_state(state["history"])
-        cut = len(self.board.open) if self.board.steps else 0
-        if state["tick"] is not None:
-            cut = self.pool.set_state(state["envs"], state["tick"], self._fresh_seed())
+        self.episodes.set_state(state["episodes"])
+        cut = int((self.episodes.totals[:, 1] > 0).sum())
+        if state["batch"] is not None:
+            cut = self.pool.set_state(state["envs"], state["batch"], self._env_seed())
             self.has_episodes = True
-            self._take_in(np.zeros(len(self.board.open), np.int64))
+            self.core.observe(self.episodes)
         if cut:
             log.warning(
                 "%d open episode(s) could not be restored and were cut; the learner and its "

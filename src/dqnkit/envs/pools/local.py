@@ -17,7 +17,7 @@ from dqnkit.spaces.step_batch import IDLE, StepBatch
 
 
 class Pool(Protocol):
-    tick: StepBatch
+    batch: StepBatch
     live: int  # how many real transitions the next step makes
 
     def reset(self, seed: int | None) -> None:
@@ -27,12 +27,12 @@ class Pool(Protocol):
         """Begin a step. Workers go on with it while the caller learns."""
 
     def receive(self) -> None:
-        """Finish the step, and fill `tick`."""
+        """Finish the step, and fill `batch`."""
 
     def get_state(self) -> Any: ...
 
-    def set_state(self, state: Any, tick: dict[str, Array], seed: int) -> int:
-        """Restore envs and `tick`. Envs that cannot be restored start anew; returns their count."""
+    def set_state(self, state: Any, batch: dict[str, Array], seed: int) -> int:
+        """Restore envs and `batch`. Those that cannot be restored start anew; gives how many."""
 
     def close(self) -> None: ...
 
@@ -41,9 +41,9 @@ class LocalPool:
     def __init__(
         self, envs: Sequence[Any], encoder: Encoder, actions: Actions, terms: EpisodeOptions
     ) -> None:
-        self.tick = StepBatch(encoder, actions, len(envs))
+        self.batch = StepBatch(encoder, actions, len(envs))
         self.live = len(envs)
-        self.lanes = [EnvRunner(env, self.tick, row, terms) for row, env in enumerate(envs)]
+        self.lanes = [EnvRunner(env, self.batch, row, terms) for row, env in enumerate(envs)]
         self._chosen: list[int] = []
 
     def reset(self, seed: int | None) -> None:
@@ -60,7 +60,7 @@ class LocalPool:
         for lane in self.lanes:
             try:
                 if (action := self._chosen[lane.row]) == IDLE:
-                    self.tick.events[lane.row] = 0
+                    self.batch.events[lane.row] = 0
                 else:
                     lane.step(action)
             except (TypeError, ValueError, AttributeError) as error:
@@ -69,17 +69,17 @@ class LocalPool:
     def get_state(self) -> Any:
         return [lane.get_state() for lane in self.lanes]
 
-    def set_state(self, state: Any, tick: dict[str, Array], seed: int) -> int:
+    def set_state(self, state: Any, batch: dict[str, Array], seed: int) -> int:
         failed = [
             lane
             for lane in self.lanes
             if not (
                 isinstance(state, list)
-                and lane.set_state(state[lane.row], tick["frames"][lane.row])
+                and lane.set_state(state[lane.row], batch["frames"][lane.row])
             )
         ]
-        self.tick.set_state(tick)
-        self.tick.events[:] = 0
+        self.batch.set_state(batch)
+        self.batch.events[:] = 0
         for lane in failed:
             lane.start(seed + lane.row)
         return len(failed)
@@ -103,7 +103,7 @@ class WorkerPool:
     ) -> None:
         from dqnkit.processes.remote import Remote
 
-        self.tick = StepBatch(encoder, actions, size)
+        self.batch = StepBatch(encoder, actions, size)
         self.live = size
         shares = np.array_split(np.arange(size), min(workers, size))
         build = functools.partial(_Share, source, encoder, actions, terms)
@@ -124,18 +124,18 @@ class WorkerPool:
     def receive(self) -> Any:
         results = []
         for rows, worker in self._workers:
-            result, tick = worker.receive()
-            self.tick.set_state(tick, rows)
+            result, batch = worker.receive()
+            self.batch.set_state(batch, rows)
             results.append(result)
         return results
 
     def get_state(self) -> Any:
         return [lane for _, worker in self._workers for lane in worker.call("get_state")]
 
-    def set_state(self, state: Any, tick: dict[str, Array], seed: int) -> int:
+    def set_state(self, state: Any, batch: dict[str, Array], seed: int) -> int:
         for rows, worker in self._workers:
             lanes = state[rows] if isinstance(state, list) else None
-            share = {name: array[rows] for name, array in tick.items()}
+            share = {name: array[rows] for name, array in batch.items()}
             worker.send("run", "set_state", lanes, share, seed + rows.start)
         return int(sum(self.receive()))
 
@@ -161,7 +161,7 @@ class _Share(LocalPool):
         self.receive()
 
     def run(self, method: str, *args: Any) -> tuple[Any, dict[str, Array]]:
-        return getattr(self, method)(*args), self.tick.get_state()
+        return getattr(self, method)(*args), self.batch.get_state()
 
 
 def _explain(error: Exception, env: Any) -> NoReturn:

@@ -1,6 +1,5 @@
 """Steps one env, and reports into one row of a `StepBatch`."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,6 +19,7 @@ from dqnkit.spaces.step_batch import (
     STEPPED,
     TERMINAL,
     StepBatch,
+    finite_reward,
 )
 
 MAX_REPLAYED_STEPS = 200_000  # a longer open episode is cut on resume, not played again
@@ -36,9 +36,9 @@ class EpisodeOptions:
 
 
 class EnvRunner:
-    def __init__(self, env: Any, tick: StepBatch, row: int, terms: EpisodeOptions) -> None:
+    def __init__(self, env: Any, batch: StepBatch, row: int, terms: EpisodeOptions) -> None:
         self.env = env
-        self.tick = tick
+        self.batch = batch
         self.row = row
         self.terms = terms
         self.shaper = Shaper(terms.reward) if terms.reward else None
@@ -59,8 +59,8 @@ class EnvRunner:
             self.origin = None if seed is not None else self._between_episodes()
             self.played.clear()
         obs, info = self.env.reset(seed=seed)
-        self.tick.observe(self.row, obs, info.get("action_mask"))
-        self.tick.events[self.row] = STARTED
+        self.batch.observe(self.row, obs, info.get("action_mask"))
+        self.batch.events[self.row] = STARTED
         self.lives = info.get("lives", 0)
         self.unpaid_steps = 0
         self.score = 0.0
@@ -68,18 +68,18 @@ class EnvRunner:
             self.shaper.reset(obs, info)
 
     def step(self, index: int) -> None:
-        tick, row, terms = self.tick, self.row, self.terms
-        action = tick.actions.one(index)
+        batch, row, terms = self.batch, self.row, self.terms
+        action = batch.actions.one(index)
         obs, score, terminated, truncated, info = self.env.step(action)
         if type(score) is not float or not abs(score) < MAX_REWARD:
-            score = _finite(score, "the reward")
+            score = finite_reward(score)
         reward = score
         if self.shaper:
             reward = self.shaper(
                 score, action=action, next_obs=obs, info=info,
                 terminated=terminated, truncated=truncated,
             )  # fmt: skip
-            reward = _finite(reward, "the training reward")
+            reward = finite_reward(reward, "the training reward")
 
         events = STEPPED
         if terminated:
@@ -96,13 +96,13 @@ class EnvRunner:
             self.played.append(index)
             self.score += score
 
-        tick.observe(row, obs, info.get("action_mask"), events & ENDED != 0)
+        batch.observe(row, obs, info.get("action_mask"), events & ENDED != 0)
         if events & ENDED and terms.autoreset:
             self.start()
             events |= STARTED
-        tick.scores[row] = score
-        tick.rewards[row] = reward
-        tick.events[row] = events
+        batch.scores[row] = score
+        batch.rewards[row] = reward
+        batch.events[row] = events
 
     def get_state(self) -> dict[str, Any]:
         if self.replays:
@@ -135,12 +135,12 @@ class EnvRunner:
             self._return_to(state["origin"])
             self.start()
         for index in state["played"].tolist():
-            if not self.tick.masks[self.row, index]:
+            if not self.batch.masks[self.row, index]:
                 return False
             self.step(index)
-            if self.tick.events[self.row] & ENDED:
+            if self.batch.events[self.row] & ENDED:
                 return False
-        return self.score == state["score"] and np.array_equal(self.tick.frames[self.row], frame)
+        return self.score == state["score"] and np.array_equal(self.batch.frames[self.row], frame)
 
     def _between_episodes(self) -> Any:
         core = self.env.unwrapped
@@ -165,13 +165,3 @@ class EnvRunner:
             raise EnvError('life_loss needs an env that reports info["lives"]')
         before, self.lives = self.lives, int(info["lives"])
         return TERMINAL if self.lives < before else 0
-
-
-def _finite(value: Any, name: str) -> float:
-    try:
-        number = float(value.item() if type(value) is np.ndarray else value)
-    except (TypeError, ValueError):
-        number = math.nan
-    if not -MAX_REWARD < number < MAX_REWARD:
-        raise EnvError(f"{name} is {value!r:.80}, not a finite number")
-    return number

@@ -30,7 +30,7 @@ class VectorPool:
                 "pass a factory and n_envs in place of the VectorEnv"
             )
         self.env = env
-        self.tick = StepBatch(encoder, actions, env.num_envs)
+        self.batch = StepBatch(encoder, actions, env.num_envs)
         self.live = env.num_envs
         # The attribute comes first: some envs share one metadata dict between their instances.
         declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
@@ -40,28 +40,28 @@ class VectorPool:
 
     def reset(self, seed: int | None) -> None:
         self._observe(*self.env.reset(seed=seed))
-        self.tick.events[:] = STARTED
+        self.batch.events[:] = STARTED
         self._resetting[:] = False
         self.live = self.env.num_envs
 
     def send(self, actions: Array) -> None:
         if actions.min() == IDLE:  # none can stay idle here, so it plays any allowed action
-            actions = np.where(actions == IDLE, self.tick.masks.argmax(axis=1), actions)
-        self._chosen = self.tick.actions.many(actions)
+            actions = np.where(actions == IDLE, self.batch.masks.argmax(axis=1), actions)
+        self._chosen = self.batch.actions.many(actions)
 
     def receive(self) -> None:
-        tick = self.tick
-        obs, tick.scores[:], terminated, truncated, info = self.env.step(self._chosen)
+        batch = self.batch
+        obs, batch.scores[:], terminated, truncated, info = self.env.step(self._chosen)
         terminated, truncated = np.asarray(terminated, bool), np.asarray(truncated, bool)
-        tick.rewards[:] = self.shaper(
-            tick.scores, action=self._chosen, next_obs=obs, info=info,
+        batch.rewards[:] = self.shaper(
+            batch.scores, action=self._chosen, next_obs=obs, info=info,
             terminated=terminated, truncated=truncated,
         )  # fmt: skip
         ends = _mark_events(
-            terminated, truncated, self._resetting, tick.rewards, tick.scores, tick.events
+            terminated, truncated, self._resetting, batch.rewards, batch.scores, batch.events
         )
         if ends < 0:
-            both = np.concatenate([tick.scores, tick.rewards])
+            both = np.concatenate([batch.scores, batch.rewards])
             raise EnvError(
                 f"the reward is {both[~(abs(both) < MAX_REWARD)][0]}, not a finite number"
             )
@@ -71,15 +71,15 @@ class VectorPool:
         if self.mode == AutoresetMode.SAME_STEP:
             for row in np.flatnonzero(ended):
                 mask = _entry(info["final_info"], row)
-                tick.observe(int(row), info["final_obs"][row], mask, last=True)
+                batch.observe(int(row), info["final_obs"][row], mask, last=True)
         elif ends:
-            tick.last_frames[:], tick.last_masks[:] = tick.frames, tick.masks
+            batch.last_frames[:], batch.last_masks[:] = batch.frames, batch.masks
             if self.mode == AutoresetMode.DISABLED:
                 self._observe(*self.env.reset(options={"reset_mask": ended.copy()}), only=ended)
         if self.mode == AutoresetMode.NEXT_STEP:
             self.live = len(ended) - ends
         else:
-            tick.events[ended] |= STARTED
+            batch.events[ended] |= STARTED
             ended[:] = False
 
     def get_state(self) -> Any:
@@ -87,13 +87,13 @@ class VectorPool:
             return None
         return {"env": env_state.get_state(self.env), "resetting": self._resetting}
 
-    def set_state(self, state: Any, tick: dict[str, Array], seed: int) -> int:
+    def set_state(self, state: Any, batch: dict[str, Array], seed: int) -> int:
         self.reset(seed)
         if not (isinstance(state, dict) and env_state.can_save(self.env)):
             return self.env.num_envs
         env_state.set_state(self.env, state["env"])
-        self.tick.set_state(tick)
-        self.tick.events[:] = 0
+        self.batch.set_state(batch)
+        self.batch.events[:] = 0
         self._resetting[:] = state["resetting"]
         self.live -= int(self._resetting.sum())
         return 0
@@ -104,11 +104,11 @@ class VectorPool:
     def _observe(
         self, obs: Any, info: Any, over: Array | None = None, only: Array | None = None
     ) -> None:
-        tick = self.tick
-        tick.writer.write_all(obs)
-        if "action_mask" in info or tick.has_masks:
-            for row in range(len(tick.masks)) if only is None else np.flatnonzero(only).tolist():
-                tick.masks[row] = tick.checked_mask(
+        batch = self.batch
+        batch.writer.write_all(obs)
+        if "action_mask" in info or batch.has_masks:
+            for row in range(len(batch.masks)) if only is None else np.flatnonzero(only).tolist():
+                batch.masks[row] = batch.checked_mask(
                     _entry(info, row), over is not None and over[row]
                 )
 

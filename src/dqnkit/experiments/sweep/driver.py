@@ -20,7 +20,8 @@ from dqnkit.experiments.sweep.search import Search
 from dqnkit.experiments.sweep.workers import POLL_SECONDS, LocalWorkers, Stopped, Workers
 from dqnkit.report.groups import number
 from dqnkit.report.records import Metric, Record
-from dqnkit.settings.validation import Count, NonNegative, convert, describe
+from dqnkit.settings.describe import describe
+from dqnkit.settings.validation import Count, NonNegative, convert
 from dqnkit.storage.atomic import write_text
 from dqnkit.storage.run_folder import default_folder, locked
 

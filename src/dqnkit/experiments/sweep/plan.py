@@ -9,7 +9,8 @@ from dqnkit.agents.agent import PathLike
 from dqnkit.errors import SettingError
 from dqnkit.experiments.config import Config
 from dqnkit.experiments.sweep.space import MAX_RUNS, Point, Range, Space
-from dqnkit.settings.validation import Count, Whole, convert, describe
+from dqnkit.settings.describe import describe
+from dqnkit.settings.validation import Count, Whole, convert
 
 
 class SweepPlan:

@@ -14,12 +14,12 @@ from typing import Any, NamedTuple
 import cloudpickle
 import gymnasium as gym
 
-from dqnkit.envs.task import Task
+from dqnkit.envs.manager import EnvManager
 from dqnkit.errors import DqnkitError
 from dqnkit.experiments.code import code_in, map_paths
 from dqnkit.experiments.config import Config
 from dqnkit.experiments.run import Run
-from dqnkit.learning.table import make_axes
+from dqnkit.learning.cells import make_axes
 from dqnkit.replay.memory import ROW_OVERHEAD
 from dqnkit.settings import variables
 from dqnkit.storage.run_folder import holds_run
@@ -79,14 +79,14 @@ class Runner:
     def memory(self) -> int:
         """About how many bytes the run will come to hold."""
         settings = self._runnable.keywords()
-        task = Task(settings | {"workers": 0}, self.config.kind.one_hot)
-        task.evaluation_pool(1).close()
+        envs = EnvManager(self.config.kind.settings_type(**settings | {"workers": 0}))
+        envs.evaluation_pool(1).close()
         if "replay" in settings:
-            row = task.encoder.frame_bytes + task.actions.count + ROW_OVERHEAD
+            row = envs.encoder.frame_bytes + envs.actions.count + ROW_OVERHEAD
             held = settings["replay"].capacity * row
         else:
-            cells = math.prod(make_axes(task.encoder, settings["bins"])[:, 2])
-            held = int(4 * cells * task.actions.count)
+            cells = math.prod(make_axes(envs.encoder, settings["bins"])[:, 2])
+            held = int(4 * cells * envs.actions.count)
         return int(PROCESS_BYTES + 2 * settings["workers"] * ENV_WORKER_BYTES + held)
 
     def start(self) -> None:

@@ -8,7 +8,7 @@ from dqnkit.errors import require
 from dqnkit.experiments.sweep.ledger import DONE, PRUNED, Ledger, Trial
 from dqnkit.experiments.sweep.space import Range, Space
 from dqnkit.report import groups
-from dqnkit.settings.validation import describe
+from dqnkit.settings.describe import describe
 
 UNPRUNED_TRIALS = 5  # must finish before any is pruned
 UNPRUNED_SHARE = 0.25  # of a run's steps

@@ -1,22 +1,21 @@
-"""A task: an env with everything that the settings add to it. It hands out pools."""
+"""An agent's envs, with everything that the settings add to them. It hands out pools."""
 
 from typing import Any
 
 from gymnasium.vector import VectorEnv
 
-from dqnkit.envs import atari  # sonic adds a kind of reward
+from dqnkit.envs import atari
 from dqnkit.envs.pools.local import LocalPool, Pool, WorkerPool
 from dqnkit.envs.pools.runner import EpisodeOptions
 from dqnkit.envs.pools.vector import VectorPool
-from dqnkit.envs.retro import sonic  # noqa: F401  # sonic adds a kind of reward
 from dqnkit.envs.rewards import Reward
+from dqnkit.envs.settings import EnvSettings
 from dqnkit.envs.source import EnvSource
 from dqnkit.envs.state import layers
 from dqnkit.envs.wrappers import Wrapper
 from dqnkit.errors import SettingError
 from dqnkit.settings.validation import build_steps
 from dqnkit.spaces.actions import Actions
-from dqnkit.spaces.encoding import Encoder
 from dqnkit.spaces.preprocess import Preprocess
 
 MAX_BATCHED_EVALUATION = 1024
@@ -30,16 +29,16 @@ def source_of(settings: dict[str, Any]) -> EnvSource:
     return EnvSource(settings["env"], settings["env_kwargs"] or {}, wrappers, preprocess)
 
 
-class Task:
-    def __init__(self, settings: dict[str, Any], one_hot: bool = True) -> None:
-        self.workers: int = settings["workers"]
-        reward = build_steps(settings["reward"], Reward, "reward")
-        self.terms = EpisodeOptions(reward, settings["life_loss"], settings["patience"])
-        self.source = source = source_of(settings)
+class EnvManager:
+    def __init__(self, settings: EnvSettings) -> None:
+        self.workers: int = settings.workers
+        reward = build_steps(settings.reward, Reward, "reward")
+        self.terms = EpisodeOptions(reward, settings.life_loss, settings.patience)
+        self.source = source = source_of(settings.settings())
         bare = source.make_bare(original=True)
         env = source.wrap(bare)
         self.is_vector = isinstance(env, VectorEnv)
-        if settings["preprocess"] is None and not self.is_vector and atari.is_atari(env):
+        if settings.preprocess is None and not self.is_vector and atari.is_atari(env):
             only_ours = all(isinstance(wrapper, Wrapper) for wrapper in source.wrappers)
             owns_skip = (
                 isinstance(source.env, str) and only_ours and "frameskip" not in source.kwargs
@@ -47,14 +46,14 @@ class Task:
             source.preprocess = atari.default_preprocess(env, owns_skip)
             env = source.wrap(bare) if owns_skip else env
 
-        self.n_envs: int = env.num_envs if self.is_vector else settings["n_envs"]
-        if self.is_vector and (self.workers or settings["n_envs"] not in (1, self.n_envs)):
+        self.n_envs: int = env.num_envs if self.is_vector else settings.n_envs
+        if self.is_vector and (self.workers or settings.n_envs not in (1, self.n_envs)):
             raise SettingError("a VectorEnv has its own size and workers: drop n_envs and workers")
         names = getattr(env.unwrapped, "buttons", ())
         prefix = "single_" if self.is_vector else ""
-        self.actions = Actions(getattr(env, prefix + "action_space"), settings["buttons"], names)
-        self.encoder = Encoder(
-            getattr(env, prefix + "observation_space"), source.preprocess, one_hot
+        self.actions = Actions(getattr(env, prefix + "action_space"), settings.buttons, names)
+        self.encoder = settings.encoder(
+            getattr(env, prefix + "observation_space"), source.preprocess
         )
         self.time_limit: int = max(
             vars(layer).get("_max_episode_steps") or 0 for layer in layers(env)

@@ -1,0 +1,70 @@
+"""All the settings of each agent: those of its envs, and those of its learning."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from gymnasium import Space
+
+from dqnkit.envs.settings import EnvSettings
+from dqnkit.errors import SettingError
+from dqnkit.learning.actor import QFunction
+from dqnkit.learning.core import Core
+from dqnkit.learning.deep import DeepCore
+from dqnkit.learning.network import QNetwork
+from dqnkit.learning.settings import DeepSettings, TableSettings
+from dqnkit.learning.table import Table, TableCore
+from dqnkit.settings.validation import parameters
+from dqnkit.spaces.actions import Actions
+from dqnkit.spaces.encoding import Encoder
+from dqnkit.spaces.pair import Spaces
+
+WITHOUT_ENV = ("env", "preprocess", "reward", "buttons")  # the env's settings that need no env
+
+
+@dataclass(kw_only=True)
+class AgentSettings(EnvSettings):
+    """What both agents take, beside the settings of their learning.
+
+    Args:
+        start_from: A run, a save or an exported policy, whose weights and scales are the first
+            ones. The replay and the schedules start anew.
+    """
+
+    start_from: str | os.PathLike[str] | None = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.start_from, os.PathLike):
+            self.start_from = os.fspath(self.start_from)
+        super().__post_init__()
+        if isinstance(self.env, Spaces):
+            for name, declared in parameters(EnvSettings).items():
+                value = getattr(self, name)
+                if name not in WITHOUT_ENV and value and value != declared.default:
+                    raise SettingError(f"{name} needs an env, but this agent has only dq.Spaces")
+
+
+@dataclass(kw_only=True)
+class DQNSettings(DeepSettings, AgentSettings):
+    """The keywords of `DQN`."""
+
+    def core(self, encoder: Encoder, actions: Actions, n_envs: int) -> Core:
+        return DeepCore(encoder, actions, self, n_envs)
+
+    def q_function(self, encoder: Encoder, actions: Actions) -> QFunction:
+        return QNetwork(encoder, actions, self)
+
+
+@dataclass(kw_only=True)
+class QLearningSettings(TableSettings, AgentSettings):
+    """The keywords of `QLearning`."""
+
+    def encoder(self, space: Space[Any], preprocess: Sequence[Any]) -> Encoder:
+        return Encoder(space, preprocess, one_hot=False)
+
+    def core(self, encoder: Encoder, actions: Actions, n_envs: int) -> Core:
+        return TableCore(encoder, actions, self)
+
+    def q_function(self, encoder: Encoder, actions: Actions) -> QFunction:
+        return Table(encoder, actions, self)

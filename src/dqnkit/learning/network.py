@@ -1,0 +1,80 @@
+"""A Q-network: a module, the backend that runs it, and the rule that reads its outputs."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from dqnkit.kernels import Array
+from dqnkit.learning.settings import LearnerSettings
+from dqnkit.rules.loss import Loss
+from dqnkit.rules.rule import Rule
+from dqnkit.rules.scalar import Scalar
+from dqnkit.spaces.actions import Actions
+from dqnkit.spaces.encoding import Encoder, FrameWriter, Inputs
+
+if TYPE_CHECKING:
+    from dqnkit.backends.backend import Backend
+
+
+class QNetwork:
+    """A network as a `QFunction`."""
+
+    def __init__(
+        self,
+        encoder: Encoder,
+        actions: Actions,
+        settings: LearnerSettings,
+        has_target: bool = False,
+        seed: int = 0,
+    ) -> None:
+        from dqnkit.backends.choose import choose_backend  # these import torch
+        from dqnkit.networks.build import build_network, default_shape
+        from dqnkit.networks.layers import NetworkOptions
+
+        self.encoder = encoder
+        # Naming the default rule lets an editor jump from a call to its code.
+        self.rule: Scalar | Rule = Rule.of(settings.rule)
+        self.gradient_gain = 1.0  # multiplies the gradient; it comes with the fitted scales
+        network, hidden = settings.network, settings.hidden
+        self.is_built_in = not callable(network)
+        if not callable(network):
+            network, hidden = default_shape(network, hidden, encoder)
+        dueling = self.is_built_in if settings.dueling is None else settings.dueling
+        layer_norm = settings.layer_norm
+        if layer_norm is None:
+            layer_norm = self.is_built_in and network != "nature"
+        # Saved with the weights, so that a file does not depend on the defaults of its reader.
+        self.resolved = {
+            "network": network, "hidden": hidden, "dueling": dueling, "layer_norm": layer_norm,
+        }  # fmt: skip
+        shape = (actions.count, self.rule.outputs_per_action)
+        options = NetworkOptions(*shape, dueling, settings.noisy, layer_norm)
+        self.module = build_network(network, hidden, encoder, options, seed)
+        self.backend: Backend = choose_backend(
+            self.module, encoder, shape, optimizer=settings.optimizer, has_target=has_target,
+            needs_autograd=isinstance(self.rule, Loss) or not self.is_built_in,
+            device=settings.device, precision=settings.precision, seed=seed,
+        )  # fmt: skip
+
+    def q_values(self, stacks: Array, noisy: bool = False) -> Array:
+        return self.rule.q_values(self.backend.predict(self.encoder.inputs(stacks), noisy))
+
+    def inputs_for(self, obs: Any) -> Inputs:
+        """A batch of raw observations as network inputs. What has their shapes is left as it is."""
+        encoder = self.encoder
+        if isinstance(obs, np.ndarray) and obs.shape[1:] == encoder.shape:
+            if encoder.scales or obs.dtype == encoder.dtype:
+                return np.ascontiguousarray(obs)
+        elif isinstance(obs, dict) and encoder.shape == {
+            name: np.shape(part)[1:] for name, part in obs.items()
+        }:
+            return obs
+        frames = np.zeros((encoder.batch_size(obs) or 1, encoder.frame_bytes), np.uint8)
+        FrameWriter(encoder, frames).write_any(obs)
+        return encoder.inputs(np.tile(frames, encoder.depth))
+
+    def get_weights(self) -> dict[str, Any]:
+        return self.backend.get_weights()
+
+    def set_weights(self, weights: dict[str, Any]) -> None:
+        self.backend.set_weights(weights)

@@ -1,0 +1,137 @@
+"""The settings of learning. Each type and default is declared here and nowhere else."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from dqnkit.backends.optimizers import Adam, Optimizer
+from dqnkit.errors import SettingError
+from dqnkit.learning.exploration import Persistent
+from dqnkit.learning.schedules import Linear, Schedule
+from dqnkit.replay.replay import GAMMA, NStep
+from dqnkit.replay.samplers import Sampler, Uniform
+from dqnkit.rules.rule import Rule
+from dqnkit.rules.scalar import Scalar
+from dqnkit.settings.validation import (
+    Count,
+    Fraction,
+    Function,
+    Positive,
+    Settings,
+    Whole,
+    Written,
+)
+
+
+@dataclass(kw_only=True)
+class CoreSettings(Settings):
+    """What deep and tabular learning share.
+
+    Args:
+        gamma: The discount.
+        exploration: `Persistent`, or your own function. Default: epsilon-greedy.
+        seed: Fixes all of training. None draws one, which `agent.settings` then holds.
+    """
+
+    gamma: Fraction = GAMMA
+    exploration: Persistent | Written | Function | None = None
+    seed: Whole | None = None
+
+
+@dataclass(kw_only=True)
+class LearnerSettings(Settings):
+    """The network, and how one update changes it.
+
+    Args:
+        network: `mlp`, `nature`, `small`, an `nn.Module` or a factory. Default: by the space.
+        hidden: Widths of the hidden layers. Default: 128, 128 in an MLP.
+        double: Let the online network pick the next action.
+        dueling: Give the head a state value. Default: on for built-in networks.
+        noisy: Explore with noisy layers. Usually goes with `epsilon=0`.
+        layer_norm: Normalise each hidden layer. Default: on for `mlp` and `small`.
+        rule: `Scalar`, `Categorical`, `Quantile`, `Loss` or your own `Rule`.
+        optimizer: `Adam`, `RMSProp`, or any torch optimiser by name, class or factory.
+        max_grad_norm: Clip the gradient to this norm; None does not clip.
+        device: A torch device. `auto` takes CUDA if there is one, except for small MLPs.
+        precision: Of the update. `auto` is bfloat16 for built-in CNNs where hardware has it.
+    """
+
+    network: str | Function | None = None
+    hidden: list[Count] | tuple[Count, ...] | None = None
+    double: bool = True
+    dueling: bool | None = None
+    noisy: bool = False
+    layer_norm: bool | None = None
+    rule: Rule | Written = field(default_factory=Scalar)
+    optimizer: str | Optimizer | Written | Function = field(default_factory=Adam)
+    max_grad_norm: Positive | None = None
+    device: str = "auto"
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+
+
+@dataclass(kw_only=True)
+class DeepSettings(LearnerSettings, CoreSettings):
+    """The replay, and the timetable. Periods and schedules count steps.
+
+    Args:
+        normalize: Fit a built-in network's input and output scales to the data.
+        n_step: Rewards in a return. `auto` takes 3, but stops before an exploring action.
+        replay: `Uniform`, `Prioritized`, `Threshold` or your own `Sampler`.
+        lr: The learning rate: a number, a schedule, or a function of the step.
+        batch_size: Transitions in an update.
+        warmup: Steps of random play before the first update.
+        train_every: Steps between rounds of updates.
+        gradient_steps: Updates in a round.
+        target_every: Steps between moves of the target network; None has no target network.
+        tau: How much of the way the target moves; 1 copies.
+        epsilon: The chance of a random action: a number, a schedule, or a function of the step.
+    """
+
+    normalize: bool = True
+    n_step: NStep = "auto"
+    replay: Sampler | Written = field(default_factory=Uniform)
+    lr: Positive | Schedule | Written | Function = field(
+        default_factory=lambda: Linear(1e-3, 1e-4, 100_000)
+    )
+    batch_size: Count = 64
+    warmup: Whole = 1000
+    train_every: Count = 4
+    gradient_steps: Count = 1
+    target_every: Count | None = 400
+    tau: Annotated[float, Field(gt=0, le=1)] = 1.0
+    epsilon: Fraction | Schedule | Written | Function = field(
+        default_factory=lambda: Linear(1.0, 0.03, 20_000)
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.batch_size > (capacity := Sampler.of(self.replay).capacity):
+            raise SettingError(
+                f"batch_size ({self.batch_size:,}) is larger than replay.capacity ({capacity:,})"
+            )
+        if self.target_every is None and self.tau < 1:
+            raise SettingError(
+                "tau moves the target network, but target_every is None, so there is none"
+            )
+
+
+@dataclass(kw_only=True)
+class TableSettings(CoreSettings):
+    """The table, and its schedules.
+
+    Args:
+        bins: Cells for each number in an observation: a count for all, or a list with a count or
+            `(low, high, count)` for each. Default: one for each integer, and 10 for a float.
+        initial: The value that every entry of the table starts at.
+        lr: How far a value moves towards its target: a number up to 1, a schedule or a function.
+        epsilon: The chance of a random action: a number, a schedule, or a function of the step.
+    """
+
+    bins: Count | Sequence[Count | tuple[float, float, Count] | None] | None = None
+    initial: float = 0.0
+    lr: Positive | Schedule | Written | Function = 0.2
+    epsilon: Fraction | Schedule | Written | Function = field(
+        default_factory=lambda: Linear(1.0, 0.05, 50_000)
+    )
