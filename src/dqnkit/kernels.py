@@ -9,7 +9,6 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from types import FunctionType
 from typing import Any, TypeAlias, TypeVar, cast
 
 import numba
@@ -92,7 +91,7 @@ def kernel(function: Function, **options: Any) -> Function:
 def c_function(function: Callable[..., None], arguments: tuple[Any, ...]) -> Any:
     """`function`, compiled now for C's calling convention and numba's types of `arguments`."""
     _name_after_imports(function)
-    options = _OPTIONS | {"_nrt": False}
+    options: dict[str, Any] = _OPTIONS | {"_nrt": False}
     compile_it = functools.partial(numba.cfunc, numba.void(*arguments), **options)
     try:
         return compile_it(cache=True)(function)
@@ -147,15 +146,6 @@ def direct(compiled: Function) -> Function:
         return entry(*arguments)
 
     return cast(Function, call)
-
-
-@functools.cache
-def threaded(serial: Function) -> Function:
-    """A twin of a kernel that spreads its `prange` loops over the cores."""
-    source = cast(Any, serial).py_func
-    twin = FunctionType(source.__code__, source.__globals__)
-    twin.__qualname__ += "_threaded"
-    return cast(Function, kernel(twin, parallel=True))
 
 
 @cast(Any, intrinsic)

@@ -1,169 +1,23 @@
-"""The dense backend against the autograd one, and what both promise."""
+"""What both backends promise, and the autograd one against plain torch."""
 
 import copy
 import functools
 
-import numba
 import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
+from learners import random_batch
 from torch import nn
 from torch.nn import functional as F
 from toys import Sampled, assert_same
 
 import dqnkit as dq
-from dqnkit.backends import threads
 from dqnkit.backends.torch_optimizers import CpuAdam
 from dqnkit.errors import DivergenceError, SettingError
 from dqnkit.networks.cnn import PixelConv
 
 BOX, THREE = spaces.Box(-9, 9, (5,)), spaces.Discrete(3)
-
-
-def random_batch(rng, size=20):
-    obs, after = rng.standard_normal((2, size, 5), np.float32)
-    reward, discount, weight = rng.random((3, size), np.float32)
-    mask = np.ones((size, 3), bool)
-    return dq.Batch(
-        obs,
-        rng.integers(3, size=size),
-        reward,
-        discount,
-        after,
-        mask,
-        mask,
-        weight,
-        np.arange(size),
-    )
-
-
-def pair(monkeypatch, **settings):
-    dense = dq.Learner(BOX, THREE, **settings)
-    with monkeypatch.context() as patch:
-        patch.setattr("dqnkit.backends.choose.SMALL_NETWORK", 0)
-        autograd = dq.Learner(BOX, THREE, **settings | {"device": "cpu"})
-    assert (dense.backend.name, autograd.backend.name) == ("dense", "autograd")
-    for learner in (dense, autograd):
-        for network in (learner.backend.online, learner.backend.target):
-            network.rescale.shift.fill_(0.3), network.rescale.gain.fill_(1.5)
-            network.rescale.limit.fill_(1), network.head.scale.fill_(2)
-    return dense, autograd
-
-
-@pytest.mark.parametrize(
-    "settings",
-    [
-        {"hidden": [16, 9], "dueling": False, "double": False},
-        {"hidden": [], "dueling": False},
-        {"hidden": [7, 8, 9], "layer_norm": True, "max_grad_norm": 0.05},
-        {"hidden": [16], "has_target": False, "optimizer": dq.RMSProp(eps=1e-3)},
-        {"hidden": [16, 9], "noisy": True, "rule": dq.Quantile(5)},
-        {"hidden": [16], "noisy": True, "has_target": False},
-        {"hidden": [16, 9], "noisy": True, "layer_norm": True, "rule": dq.Categorical(-2, 2, 7)},
-        {"hidden": [300, 200]},
-    ],
-    ids=str,
-)
-def test_dense_equals_autograd(monkeypatch, settings):
-    learners = pair(monkeypatch, **{"optimizer": dq.Adam(eps=1e-3), "layer_norm": False} | settings)
-    rng = np.random.default_rng(0)
-    for step in range(6):
-        batch = random_batch(rng)
-        ours, theirs = (learner.update(batch, 3e-3) for learner in learners)
-        np.testing.assert_allclose(ours, theirs, rtol=2e-3, atol=1e-5)
-        if step == 0 and "max_grad_norm" not in settings:
-            gradients = learners[0].backend._by_name(learners[0].backend.gradient)
-            for name, parameter in learners[1].network.named_parameters():
-                np.testing.assert_allclose(
-                    gradients[name], parameter.grad, 1e-3, 1e-6, err_msg=name
-                )
-        for learner in learners if settings.get("has_target", True) else ():
-            learner.move_target(1 if step == 3 else 0.3)
-    for explore in (False, True):
-        ours, theirs = (learner.q_values(batch.obs, explore) for learner in learners)
-        np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-4)
-    module = learners[0].network(torch.tensor(batch.obs)).detach().numpy()
-    np.testing.assert_allclose(
-        learners[0].backend.predict(batch.obs).ravel(), module.ravel(), atol=1e-5
-    )
-
-
-def test_dense_equals_autograd_on_nearly_empty_inputs(monkeypatch):
-    wide = spaces.Box(-9, 9, (100,))
-    dense = dq.Learner(wide, THREE, hidden=[8], optimizer=dq.Adam(eps=1e-3))
-    monkeypatch.setattr("dqnkit.backends.choose.SMALL_NETWORK", 0)
-    autograd = dq.Learner(wide, THREE, hidden=[8], optimizer=dq.Adam(eps=1e-3), device="cpu")
-    rng = np.random.default_rng(0)
-    for _ in range(3):
-        obs, after = rng.standard_normal((2, 20, 100), np.float32) * (rng.random((20, 100)) < 0.02)
-        batch = random_batch(rng)._replace(obs=obs, next_obs=after)
-        np.testing.assert_allclose(dense.update(batch), autograd.update(batch), 1e-3, 1e-5)
-    for name, weights in dense.backend.get_weights().items():
-        np.testing.assert_allclose(weights, autograd.backend.get_weights()[name], atol=1e-5)
-
-
-@pytest.mark.parametrize("source", [0, 1])
-def test_either_backend_goes_on_from_the_others_state(monkeypatch, source):
-    learners = pair(monkeypatch, hidden=[8], noisy=True, optimizer=dq.Adam(eps=1e-3))
-    batch = random_batch(np.random.default_rng(0))
-    for _ in range(3):
-        learners[source].update(batch)
-    giver, taker = learners[source].backend, learners[1 - source].backend
-    taker.set_weights(giver.get_weights())
-    taker.set_state(giver.get_state())
-    for learner in learners:
-        learner.update(batch, 0.01)
-    np.testing.assert_allclose(*(each.q_values(batch.obs) for each in learners), atol=1e-5)
-
-
-@pytest.mark.parametrize(
-    "settings", [{}, {"layer_norm": False, "noisy": True, "rule": dq.Quantile(37)}], ids=str
-)
-def test_threads_do_not_change_the_dense_result(monkeypatch, settings):
-    monkeypatch.setattr(threads, "LAP_SECONDS", 0)
-    monkeypatch.setattr(threads, "LAPS_PER_TRIAL", 1)
-    weights, before, hosts = [], torch.get_num_threads(), numba.get_num_threads()
-    try:
-        for count, pool_size in [(1, 2), (2, 2), (2, 16)]:
-            torch.set_num_threads(count)
-            monkeypatch.setattr(threads, "_POOL_SIZE", pool_size)
-            learner = dq.Learner(BOX, THREE, hidden=[200, 131], **settings)
-            rng = np.random.default_rng(0)
-            for _ in range(6):
-                learner.update(random_batch(rng, 50))
-            weights.append(learner.backend.get_weights())
-            assert (torch.get_num_threads(), numba.get_num_threads()) == (count, hosts)
-            assert_same(weights[0], weights[-1])
-    finally:
-        torch.set_num_threads(before)
-
-
-def test_threads_are_used_only_while_they_are_faster(monkeypatch):
-    monkeypatch.setattr(threads, "_start_pool", lambda: True)
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
-    race = threads.Race()
-
-    def seconds_for_an_update(*each_way):
-        times = []
-        for _ in range(40_000):
-            times.append(each_way[race.sharing])
-            race.note(times[-1])
-        return np.mean(times[20_000:])
-
-    assert seconds_for_an_update(1e-4, 8e-5, 5e-5) < 5.5e-5
-    assert seconds_for_an_update(1e-4, 8e-3, 9e-3) < 1.1e-4  # another program holds a core
-    assert seconds_for_an_update(1e-4, 5e-5, 2e-4) < 5.5e-5  # the cores share no cache
-    assert seconds_for_an_update(1e-4, 8e-5, 5e-5) < 5.5e-5
-
-
-def test_the_dense_backend_refuses_inputs_of_another_size():
-    learner = dq.Learner(BOX, THREE)
-    batch = random_batch(np.random.default_rng(0))
-    with pytest.raises(SettingError, match=r"takes 2 × 5 numbers, not the shape \(2, 6\)"):
-        learner.q_values(np.zeros((2, 6), np.float32))
-    with pytest.raises(SettingError, match=r"not the shape \(3, 5\)"):
-        learner.update(batch._replace(next_obs=batch.next_obs[:3]))
 
 
 def test_adam_on_the_cpu_is_torchs_own():
@@ -279,7 +133,7 @@ def test_the_first_convolution_equals_the_plain_one(size, stride, padding, dtype
 def test_a_cnn_refuses_images_with_other_channels(channels):
     learner = dq.Learner(spaces.Box(0, 255, (40, 40, 4), np.uint8), THREE)
     with pytest.raises(SettingError, match=rf"takes 4 channel\(s\), not {channels}"):
-        learner.q_values(np.zeros((1, channels, 40, 40), np.uint8))
+        learner.network(torch.zeros((1, channels, 40, 40), dtype=torch.uint8))
 
 
 @pytest.mark.parametrize("dtype", [bool, np.int8, np.uint16, np.int64, np.float16, np.float64])

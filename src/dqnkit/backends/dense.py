@@ -1,214 +1,240 @@
-"""Runs the built-in MLP with compiled kernels, on parameters that are views of one flat vector."""
+"""Runs the built-in networks on the CPU, as programs of compiled routines."""
 
+import functools
 import math
-from typing import Any
+import operator
+import threading
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias, TypeGuard
 
 import numpy as np
-import torch
-from torch import nn
+from torch import Tensor, nn
 
-from dqnkit.backends import dense_kernels as kernels
-from dqnkit.backends.backend import Backend
-from dqnkit.backends.dense_kernels import CHOOSER, LAYER, ONLINE, TARGET
+from dqnkit.backends import routines
+from dqnkit.backends.backend import ONLINE, Networks, State, load_weights, weights_of
+from dqnkit.backends.flat import FlatNetwork
+from dqnkit.backends.flat_optimizer import COST, FlatOptimizer
+from dqnkit.backends.noisy_weights import NoisyWeights
 from dqnkit.backends.optimizers import Adam, RMSProp
-from dqnkit.backends.threads import Plan
+from dqnkit.backends.passes import Architecture, Pass, forward
+from dqnkit.backends.program import LINE, Program, shares, zeros
 from dqnkit.errors import SettingError
 from dqnkit.kernels import Array
+from dqnkit.networks.cnn import CNN
 from dqnkit.networks.mlp import MLP
+from dqnkit.replay.batch import Batch
+from dqnkit.spaces.encoding import VECTOR, Inputs
 
-LINE = 16  # floats in a cache line
+# All that a program assumes of its inputs: an array's shape and dtype, or each one's of a dict.
+Form: TypeAlias = tuple[Any, ...]
+PREDICTED_FLOATS = 2**18  # a batch with more activations than this is predicted in pieces
+_requires_grad = operator.attrgetter("requires_grad")
 
 
-class DenseBackend(Backend):
+class Update(NamedTuple):
+    """The forward passes of an update, recorded for one form of batch."""
+
+    obs: Inputs
+    next_obs: Inputs
+    program: Program
+    online: Pass
+    outputs: tuple[Array, Array, Array]
+    output_gradient: Array
+
+
+class DenseBackend:
+    """A `Backend`. Each program is recorded when it is first needed."""
+
     name = "dense"
 
-    def __init__(
-        self, network: MLP, optimizer: Adam | RMSProp, has_target: bool, seed: int
-    ) -> None:
-        super().__init__(network, has_target, seed)
-        self.arguments = (network, optimizer, has_target, seed)
-        self.optimizer = optimizer
-        self.steps = 0
-        self.design = design = network.head.design
-        self.layers, self.offsets, self.sigmas = _lay_out(network)
-        self.shape = (design.actions, design.atoms)
-        self.columns = int(self.layers[-1]["column"] + self.layers[-1]["outputs"])
-        size = self.sigmas * (1 + design.noisy)  # the sigmas mirror the layout of the means
-        self.parameters, self.moments = _aligned(2, size), _aligned(2, size)
-        self.gradient = _aligned(1, size)[0]
-        self.largest = int((self.layers["inputs"] * self.layers["outputs"]).max())
-        self._spare = _aligned(1, self.largest)[0]  # room for one transposed matrix
-        self.width = len(network.rescale.shift)
-        # Each network's buffers: its input shifts; and its input gains, limit and output scale.
-        self.shifts = np.zeros((1 + has_target, self.width), network.rescale.shift.numpy().dtype)
-        self.fixed = np.zeros((1 + has_target, self.width + 2), np.float32)
-        if has_target:
-            self._bind(self.target, TARGET)
-        self._bind(self.online, ONLINE)
+    @staticmethod
+    def takes(network: nn.Module) -> TypeGuard[MLP | CNN]:
+        return type(network) in (MLP, CNN)
 
-        self.spread = _aligned(2, self.sigmas * design.noisy)
-        weights = _aligned(2, self.sigmas) if design.noisy else self.parameters
-        self.means, self.weights = self.parameters[ONLINE], weights[ONLINE]
-        self.target_weights = weights[TARGET if has_target else ONLINE]
-        self._prepare(1)
+    def __init__(
+        self, network: MLP | CNN, optimizer: Adam | RMSProp, has_target: bool, seed: int,
+        shapes: dict[str, tuple[int, ...]],
+    ) -> None:  # fmt: skip
+        self._arguments = (network, optimizer, has_target, seed, shapes)
+        self.networks = Networks(network, has_target, seed)
+        self.online, self.target = self.networks.online, self.networks.target
+        self.shapes, self.architecture = shapes, Architecture(network, shapes)
+        layout = self.architecture.layout
+        self.flats = [FlatNetwork(each, layout) for each in self.networks.distinct]
+        self.noisy = [
+            NoisyWeights(flat.weights, noise, self.networks.noise_places)
+            for flat, noise in zip(self.flats, self.networks.noise, strict=False)
+        ]
+        self.optimizer = FlatOptimizer(optimizer, layout, self.flats[ONLINE].vector)
+        self._parameters = list(network.parameters())
+        self._tau = zeros(1)
+        widths = [
+            *self.architecture.widths.values(),
+            *(n.outputs for n in self.architecture.linears),
+        ]
+        self._most_rows = max(PREDICTED_FLOATS // sum(widths), 1)
+        self._predicting = threading.Lock()
+        self._prediction = functools.lru_cache(16)(self._record_prediction)
+        self._forward = functools.lru_cache(2)(self._record_forward)
+        self._backward_is_for: tuple[Pass | None, list[bool]] = (None, [])
         self.draw_noise()
 
-    def predict(self, inputs: Any, noisy: bool = False) -> Array:
-        rows, weights = len(inputs), self.weights if noisy else self.means
-        work = self.deltas  # free between updates
-        if rows > self.batch:
-            work = np.empty(rows * self.columns, np.float32)
-        outputs = np.empty((rows, *self.shape), np.float32)
-        inputs = self._rows(inputs, rows)
-        kernels.predict(weights, self.layers, self.shifts, self.fixed, inputs, work, outputs)
-        return outputs
+    def __str__(self) -> str:
+        return f"{self.name} backend"
 
-    def forward(self, obs: Any, next_obs: Any, double: bool) -> tuple[Array, Array, Array]:
-        if len(obs) != self.batch:
-            self._prepare(len(obs))
-        self.plan.forward(
-            self.weights, self.target_weights, self.layers, self.shifts, self.fixed,
-            self._rows(obs, self.batch), self._rows(next_obs, self.batch),
-            self.work, self.outputs, 2 + double, self.plan.block,
-        )  # fmt: skip
-        return self._results[double]
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy or a pickle is built anew, since it could not share memory as we do."""
+        return type(self), self._arguments, self.get_state()
+
+    def __setstate__(self, state: State) -> None:
+        self.set_state(state)
+
+    def predict(self, inputs: Inputs, noisy: bool = False) -> Array:
+        rows = len(next(iter(inputs.values())) if isinstance(inputs, dict) else inputs)
+        if rows > self._most_rows:
+            pieces = [slice(row, row + self._most_rows) for row in range(0, rows, self._most_rows)]
+            return np.concatenate([self.predict(_take(inputs, piece), noisy) for piece in pieces])
+        with self._predicting:
+            self.flats[ONLINE].gather()
+            buffers, program, outputs = self._prediction(_form(inputs), noisy)
+            _fill(buffers, inputs)
+            program.run()
+            return outputs.copy()
+
+    def forward(self, obs: Inputs, next_obs: Inputs, double: bool) -> tuple[Array, Array, Array]:
+        self.flats[ONLINE].gather()
+        self._update = update = self._forward(_form(obs), _form(next_obs), double)
+        _fill(update.obs, obs)
+        _fill(update.next_obs, next_obs)
+        update.program.run()
+        return update.outputs
+
+    def forward_loss(self, loss: Callable[..., Tensor], batch: Batch) -> Array:
+        raise SettingError("rule: a Loss needs autograd, so give it when the learner is made")
 
     def backward(self, gradient: Array) -> None:
-        self.plan.backward(
-            self.weights, self.layers, self.fixed, self._online_work, self.deltas,
-            gradient, self.gradient, self._spare,
-        )  # fmt: skip
-        if self.design.noisy:
-            np.multiply(
-                self.gradient[: self.sigmas], self.spread[ONLINE], self.gradient[self.sigmas :]
-            )
+        update = self._update
+        needed = (update.online, list(map(_requires_grad, self._parameters)))
+        if needed != self._backward_is_for:
+            self._backward, self._backward_is_for = self._record_backward(update), needed
+        update.output_gradient[...] = gradient
+        self._backward.run()
 
     def step(self, lr: float, max_grad_norm: float | None) -> bool:
-        optimizer, steps = self.optimizer, self.steps + 1
-        if isinstance(optimizer, Adam):
-            beta1, beta2 = optimizer.beta1, optimizer.beta2
-            rate, correction = lr / (1 - beta1**steps), (1 - beta2**steps) ** -0.5
-        else:
-            beta1, beta2, rate, correction = 0.0, optimizer.alpha, lr, 1.0
-        applied = self.plan.optimize(
-            self.means, self.gradient, self.moments, max_grad_norm or math.inf,
-            rate, beta1, beta2, correction, optimizer.eps,
-        )  # fmt: skip
-        self.steps += applied
-        return applied
+        return self.optimizer.step(lr, max_grad_norm)
+
+    def draw_noise(self) -> None:
+        if self.networks.noise_places:
+            self.networks.draw_noise()
+            self._apply_noise()
 
     def restart_optimizer(self) -> None:
-        self.moments[:], self.steps = 0, 0
+        self.optimizer.restart()
 
     def move_target(self, tau: float) -> None:
-        kernels.blend(self.parameters[TARGET], self.means, tau)
-        self.shifts[-1], self.fixed[-1] = self.shifts[ONLINE], self.fixed[ONLINE]
-        if self.design.noisy:
-            self._perturb(TARGET)
+        online, target = self.flats[ONLINE], self.flats[-1]
+        online.gather()
+        self._tau[0] = tau
+        self._blend.run()
+        for name, buffer in target.buffers.items():
+            buffer[...] = online.buffers[name]
 
-    def _rows(self, inputs: Array, count: int) -> Array:
-        """As a matrix of the right size, which the kernels do not check."""
-        if inputs.shape == (count, self.width):
-            return inputs
-        if len(inputs) != count or inputs.size != count * self.width:
-            raise SettingError(
-                f"network takes {count} × {self.width} numbers, not the shape {inputs.shape}"
-            )
-        return inputs.reshape(count, self.width)
+    def edit(self, change: Callable[[nn.Module], None]) -> None:
+        self.networks.edit(change)
+        self._apply_noise()
 
-    def _prepare(self, batch: int) -> None:
-        self.batch = batch
-        self.plan = Plan(batch, self.largest)
-        size = batch * self.columns
-        self.work, self.deltas = _aligned(3, size), _aligned(1, size)[0]
-        self._online_work = self.work[ONLINE]
-        self.outputs = out = np.zeros((3, batch, *self.shape), np.float32)
-        self._results = [(out[ONLINE], out[chooser], out[TARGET]) for chooser in (TARGET, CHOOSER)]
+    def get_weights(self) -> State:
+        return weights_of(self.online)
 
-    def _bind(self, network: Any, which: int) -> None:
-        """Move the network's numbers into our arrays, and leave it views of them."""
-        names = ("rescale.gain", "rescale.limit", "head.scale")
-        homes = dict(zip(names, np.split(self.fixed[which], [-2, -1]), strict=True))
-        homes |= {"rescale.shift": self.shifts[which]} | self._by_name(self.parameters[which])
-        for name, tensor in network.state_dict(keep_vars=True).items():
-            tensor.data = torch.from_numpy(homes[name]).copy_(tensor.data)
+    def set_weights(self, weights: State) -> None:
+        load_weights(self.online, weights)
+        self._apply_noise()
 
-    def _by_name(self, flat: Array) -> dict[str, Array]:
-        """Each parameter's part of `flat`, in torch's shape. We keep matrices transposed."""
-        return {
-            name: flat[self.offsets[name] :][: parameter.numel()].reshape(parameter.shape[::-1]).T
-            for name, parameter in self.online.named_parameters()
-        }
+    def get_state(self) -> State:
+        return self.networks.get_state() | {"optimizer": self.optimizer.get_moments()}
+
+    def set_state(self, state: State) -> None:
+        self.networks.set_state(state)
+        self.optimizer.set_moments(state["optimizer"])
+        self._apply_noise()
+
+    def _record_prediction(self, form: Form, noisy: bool) -> tuple[Inputs, Program, Array]:
+        buffers, inputs = self._new_inputs(form)
+        weights = (self.noisy if noisy else self.flats)[ONLINE].weights
+        only = Pass(self.architecture, weights, inputs)
+        return buffers, Program(forward([only]) if only.rows else []), only.outputs
+
+    def _record_forward(self, form: Form, next_form: Form, double: bool) -> Update:
+        obs, inputs = self._new_inputs(form)
+        online = Pass(self.architecture, self.noisy[ONLINE].weights, inputs, goes_back=True)
+        next_obs, following = self._new_inputs(next_form, online.rows)
+        others = [self.noisy[ONLINE], self.noisy[-1]] if double else [self.noisy[-1]]
+        passes = [online, *(Pass(self.architecture, n.weights, following) for n in others)]
+        outputs = online.outputs, passes[1].outputs, passes[-1].outputs
+        program = Program(forward(passes))
+        return Update(obs, next_obs, program, online, outputs, zeros(*online.outputs.shape))
+
+    def _record_backward(self, update: Update) -> Program:
+        frozen = {name for name, p in self.online.named_parameters() if not p.requires_grad}
+        self.optimizer.leave_out(frozen)
+        stages = update.online.backward(update.output_gradient, self.optimizer.gradient, frozen)
+        gradient = self.architecture.layout.split(self.optimizer.gradient)
+        return Program([*stages, self.noisy[ONLINE].backward(gradient)])
+
+    def _new_inputs(self, form: Form, rows: int | None = None) -> tuple[Inputs, dict[str, Array]]:
+        """Arrays to copy inputs of this form into: in that form, and by name."""
+        is_dict = isinstance(form[0][0], str)
+        forms = {key: rest for key, *rest in form} if is_dict else {next(iter(self.shapes)): form}
+        if forms.keys() != self.shapes.keys():
+            raise SettingError(f"network takes the inputs {list(self.shapes)}, not {list(forms)}")
+        arrays = {}
+        for key, (shape, dtype) in forms.items():
+            rows, expected = shape[0] if rows is None else rows, self.shapes[key]
+            if key == VECTOR:
+                fits = math.prod(shape[1:]) == math.prod(expected)
+                dtype = self.flats[ONLINE].buffers["rescale.shift"].dtype
+            else:
+                fits = shape[1:] == expected
+                dtype = np.uint8 if dtype in (np.uint8, bool) else np.float32
+            if shape[0] != rows or not fits:
+                sizes = " × ".join(map(str, (rows, *expected)))
+                raise SettingError(f"network takes {sizes} numbers, not the shape {shape}")
+            arrays[key] = np.zeros(shape, dtype)
+        return arrays if is_dict else arrays[key], arrays
+
+    @functools.cached_property
+    def _blend(self) -> Program:
+        online, target = self.flats[ONLINE].vector, self.flats[-1].vector
+        stage = [
+            [routines.blend(target[share], online[share], self._tau, len(online[share]))]
+            for share in shares(len(online), COST // 4, unit=LINE)
+        ]
+        return Program([stage, self.noisy[-1].refresh()])
+
+    @functools.cached_property
+    def _refresh(self) -> Program:
+        return Program([noisy.refresh() for noisy in self.noisy])
 
     def _apply_noise(self) -> None:
-        if self.design.noisy:
-            self._perturb(ONLINE)
-            self._perturb(TARGET)
-
-    def _perturb(self, which: int) -> None:
-        if which == ONLINE or self.target is not self.online:
-            noisy = self.target_weights if which == TARGET else self.weights
-            kernels.perturb(
-                self.parameters[which],
-                self.layers,
-                self.noise[which],
-                self.sigmas,
-                self.spread[which],
-                noisy,
-            )
-
-    def _moment_views(self) -> dict[str, dict[str, Any]]:
-        kinds = (
-            {"exp_avg": 0, "exp_avg_sq": 1}
-            if isinstance(self.optimizer, Adam)
-            else {"square_avg": 1}
-        )
-        views = {kind: self._by_name(self.moments[row]) for kind, row in kinds.items()}
-        return {name: {kind: views[kind][name] for kind in kinds} for name in self.offsets}
-
-    def _get_moments(self) -> dict[str, dict[str, Any]]:
-        step = {"step": np.array(float(self.steps))}
-        return {name: views | step for name, views in self._moment_views().items()}
-
-    def _set_moments(self, moments: dict[str, dict[str, Any]]) -> None:
-        views = self._moment_views()
-        for name, saved in moments.items():
-            self.steps = int(saved["step"])
-            for kind, view in views[name].items():
-                view[...] = saved[kind]
+        for flat in self.flats:
+            flat.gather()
+        if self.networks.noise_places:
+            self._refresh.run()
 
 
-def _lay_out(network: MLP) -> tuple[Array, dict[str, int], int]:
-    """The layer table, each parameter's offset, and the length of the vector without sigmas."""
-    table: list[list[int]] = []
-    offsets: dict[str, int] = {}
-    end = source = 0
-    column = len(network.rescale.shift)
-    for name, module in network.named_modules():
-        if not isinstance(module, nn.Linear | nn.LayerNorm):
-            continue
-        offsets |= {f"{name}.weight": end, f"{name}.bias": end + module.weight.numel()}
-        if isinstance(module, nn.Linear):
-            table.append([module.in_features, module.out_features, end, 0, source, column])
-            source = column
-            column += module.out_features
-        else:
-            table[-1][3] = end
-            column += module.weight.numel() + 1
-        end += _whole_lines(module.weight.numel() + module.bias.numel())
-    for name, _ in network.named_parameters():
-        if name.endswith("_sigma"):
-            offsets[name] = end + offsets[name.removesuffix("_sigma")]
-    return np.array([tuple(row) for row in table], LAYER), offsets, end
+def _form(inputs: Inputs) -> Form:
+    if isinstance(inputs, dict):
+        return tuple((key, array.shape, array.dtype) for key, array in inputs.items())
+    return inputs.shape, inputs.dtype
 
 
-def _whole_lines(count: int) -> int:
-    return -(-count // LINE) * LINE
+def _fill(buffers: Any, inputs: Inputs) -> None:
+    if isinstance(inputs, dict):
+        for key, array in inputs.items():
+            buffers[key][...] = array
+    else:
+        buffers[...] = inputs
 
 
-def _aligned(rows: int, columns: int) -> Array:
-    """Zeros whose rows start on cache lines: faster, and rounded alike in every process."""
-    size = rows * _whole_lines(columns)
-    raw = np.zeros(size + LINE, np.float32)
-    start = -raw.ctypes.data % (4 * LINE) // 4
-    return raw[start : start + size].reshape(rows, -1 if size else 0)
+def _take(inputs: Inputs, rows: slice) -> Inputs:
+    return {k: v[rows] for k, v in inputs.items()} if isinstance(inputs, dict) else inputs[rows]

@@ -1,137 +1,225 @@
-"""Matrix products for the dense kernels, compiled for the processor at hand.
+"""Matrix products for the dense backend, which skip the zeros of their left matrix.
 
-BLAS spends much of a small product on copying its inputs, takes a processor that it does not know
-for an old one, and has threads that fight ours. Here each entry is summed in one fixed order, so
-a row's result does not depend on the rows that go with it.
+That matrix is mostly zeros as a rule: it holds what a ReLU let through, a board, or a picture
+without its background. It is read through tables of offsets, so the patches of a convolution are a
+matrix too, with no copy. BLAS can do neither, and its threads would fight ours.
 
-numba has no words for values that stay in vector registers, so `_tile` and `_flip` speak to LLVM.
+The inner dimension goes by in blocks of 64, so that one word has a bit for each entry of a row
+and the block of the right matrix stays in the first-level cache. Each entry is summed in one fixed
+order, so a row's result does not depend on the rows that go with it.
 """
 
 import functools
-from typing import Any, cast
+from typing import NamedTuple
 
-import numba
-from llvmlite import ir
-from numba.core import cgutils, codegen
-from numba.extending import intrinsic
+import numpy as np
 
+from dqnkit.backends.program import Call, routine
+from dqnkit.backends.vectors import (
+    LANES,
+    Pointer,
+    at,
+    copy_floats,
+    count_bits,
+    flip,
+    nonzero_bits,
+    scratch,
+    tile,
+)
 from dqnkit.kernels import Array, lean_kernel
 
-_ASKED = cast(Any, numba.config).CPU_FEATURES
-_FEATURES = codegen.get_host_cpu_features() if _ASKED is None else _ASKED
-# With AVX-512 and AVX2, TALL × WIDE floats fill half of the registers, and NARROW floats fill one.
-TALL, WIDE, NARROW = (8, 32, 16) if "+avx512f" in _FEATURES else (4, 16, 8)
-GROUP, LONG = 8, 64  # enough sums at once to hide their latency: rows, or a lone row's columns
-_INT, _FLOAT = ir.IntType(32), ir.FloatType()
+BLOCK = 64
+PANEL = 8 * LANES  # columns of the right matrix that are used together
+TALL = 6  # rows of a tile that is two vectors wide: its sums fill most of AVX2's registers
+BAND = TALL * BLOCK  # rows that share one copy of a panel
+PANEL_FLOATS = BLOCK * PANEL
+WORTH_A_COPY = 4 * BLOCK  # uses of a panel's rows
+ADD, RELU, LEFT_TRANSPOSED = 1, 2, 4
 
 
-@lean_kernel
-def multiply(left: Array, right: Array, product: Array) -> None:
-    """`product[:] = left @ right`, in float32. Only `left` may be a transposed view."""
-    rows, columns = product.shape
-    grouped = rows - rows % GROUP
-    for column in range(0, columns - WIDE + 1, WIDE):
-        for row in range(0, grouped, TALL):
-            _tile(left, right, product, row, column, WIDE, TALL, WIDE)
-    for column in range(columns - columns % WIDE, columns, NARROW):
-        for row in range(0, grouped, GROUP):
-            _tile(left, right, product, row, column, columns - column, GROUP, NARROW)
-    for row in range(grouped, rows):
-        for column in range(0, columns - LONG + 1, LONG):
-            _tile(left, right, product, row, column, LONG, 1, LONG)
-        for column in range(columns - columns % LONG, columns, NARROW):
-            _tile(left, right, product, row, column, columns - column, 1, NARROW)
+class Matrix(NamedTuple):
+    """Entry (i, j) lies `rows[i] + columns[j]` floats after the start of `floats`."""
+
+    floats: Array
+    rows: Array
+    columns: Array
+    is_transposed: bool = False
+
+    @classmethod
+    def of(cls, view: Array, row_axes: int = 1) -> "Matrix":
+        """A view as a matrix: its first axes count the rows, and the others the columns."""
+        assert view.dtype == np.float32
+        rows = _offsets(view.shape[:row_axes], view.strides[:row_axes])
+        return cls(view, rows, _offsets(view.shape[row_axes:], view.strides[row_axes:]))
+
+    @property
+    def T(self) -> "Matrix":
+        return Matrix(self.floats, self.columns, self.rows, not self.is_transposed)
 
 
-@lean_kernel
-def transpose(matrix: Array, result: Array) -> None:
-    """`result[:] = matrix.T`, in float32."""
-    rows, columns = matrix.shape
-    whole_rows, whole_columns = rows - rows % NARROW, columns - columns % NARROW
-    for column in range(0, whole_columns, NARROW):
-        for row in range(0, whole_rows, NARROW):
-            _flip(matrix, result, row, column)
-    for column in range(columns):
-        for row in range(whole_rows if column < whole_columns else 0, rows):
-            result[column, row] = matrix[row, column]
+def multiply(
+    left: Matrix, right: Matrix, product: Matrix, bias: Array | None = None, *,
+    add: bool = False, relu: bool = False,
+) -> Call:  # fmt: skip
+    """`product = left @ right + bias`; or with `add`, `product += left @ right`.
 
-
-@cast(Any, intrinsic(prefer_literal=True))
-def _tile(
-    _: Any, left: Any, right: Any, product: Any, row: Any, column: Any, room: Any,
-    height: Any, width: Any,
-) -> Any:  # fmt: skip
-    """In a kernel: `height` × `width` entries of the product, from `row` and `column`.
-
-    Each row's sums are one vector. Its lanes past `room` are neither read nor written.
+    Each row of `right`, before it is transposed, must be contiguous. Those of `product` may have
+    gaps after every 16 columns, and with `add` they may overlap.
     """
-    lanes = width.literal_value
-    vector, indices = ir.VectorType(_FLOAT, lanes), ir.VectorType(_INT, lanes)
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        top, start, count = values[3:6]
-        at = functools.partial(_address, context, builder, signature, values)
-
-        def repeat(value: Any) -> Any:
-            first = builder.insert_element(ir.VectorType(value.type, lanes)(None), value, _INT(0))
-            return builder.shuffle_vector(first, first, indices(None))
-
-        def call(name: str, result: Any, *arguments: Any) -> Any:
-            kind = ir.FunctionType(result, [argument.type for argument in arguments])
-            name = f"llvm.{name}.v{lanes}f32"
-            function = cgutils.get_or_insert_function(builder.module, kind, name)
-            return builder.call(function, arguments)
-
-        limit = repeat(builder.trunc(count, _INT))
-        is_used = builder.icmp_signed("<", indices(list(range(lanes))), limit)
-        rows = _following(builder, top, height.literal_value)
-        sums = [cgutils.alloca_once_value(builder, vector(None)) for _ in rows]
-        shape = context.make_array(left)(context, builder, values[0]).shape
-        with cgutils.for_range(builder, builder.extract_value(shape, 1)) as inner:
-            source = at(1, inner.index, start, vector)
-            line = call("masked.load", vector, source, _INT(4), is_used, vector(None))
-            for each, total in zip(rows, sums, strict=True):
-                factor = repeat(builder.load(at(0, each, inner.index, _FLOAT)))
-                builder.store(call("fmuladd", vector, factor, line, builder.load(total)), total)
-        for each, total in zip(rows, sums, strict=True):
-            into = at(2, each, start, vector)
-            call("masked.store", ir.VoidType(), builder.load(total), into, _INT(4), is_used)
-
-    return numba.void(left, right, product, *[numba.intp] * 3, height, width), generate
+    shape = rows, inner, columns = len(left.rows), len(left.columns), len(right.columns)
+    assert (len(right.rows), len(product.rows), len(product.columns)) == (inner, rows, columns)
+    assert inner and (bias is None or bias.shape == (columns,))
+    options = ADD * add | RELU * relu | LEFT_TRANSPOSED * left.is_transposed
+    stride = int(right.columns[1]) if columns > 1 else 1
+    bias = _filled(columns, 0) if bias is None else bias
+    return _multiply(*left[:3], *right[:2], stride, *product[:3], bias, *shape, options)
 
 
-@cast(Any, intrinsic)
-def _flip(_: Any, matrix: Any, result: Any, row: Any, column: Any) -> Any:
-    """In a kernel: transpose a square of side `NARROW`, by riffling its halves together."""
-    vector, half = ir.VectorType(_FLOAT, NARROW), NARROW // 2
-    riffle = [lane // 2 + lane % 2 * NARROW for lane in range(2 * NARROW)]
-    orders = [ir.VectorType(_INT, NARROW)(part) for part in (riffle[:NARROW], riffle[NARROW:])]
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        top, start = values[2:]
-        at = functools.partial(_address, context, builder, signature, values)
-        rows = _following(builder, top, NARROW)
-        lines = [builder.load(at(0, each, start, vector), align=4) for each in rows]
-        for _ in range(half.bit_length()):
-            pairs = zip(lines[:half], lines[half:], strict=True)
-            lines = [builder.shuffle_vector(*pair, order) for pair in pairs for order in orders]
-        for line, each in zip(lines, _following(builder, start, NARROW), strict=True):
-            builder.store(line, at(1, each, top, vector), align=4)
-
-    return numba.void(matrix, result, numba.intp, numba.intp), generate
+def sum_rows(matrix: Matrix, sums: Array, *, add: bool = False) -> Call:
+    ones = _filled(len(matrix.rows), 1)[None]
+    return multiply(Matrix.of(ones), matrix, Matrix.of(sums[None]), add=add)
 
 
-def _address(
-    context: Any, builder: Any, signature: Any, values: Any,
-    which: int, row: Any, column: Any, pointee: Any,
-) -> Any:  # fmt: skip
-    """A pointer to the float, or the vector, at an entry of argument number `which`."""
-    kind = signature.args[which]
-    assert kind.dtype == numba.float32 and (pointee is _FLOAT or kind.layout == "C")
-    array = context.make_array(kind)(context, builder, values[which])
-    entry = cgutils.get_item_pointer(context, builder, kind, array, [row, column])
-    return builder.bitcast(entry, pointee.as_pointer())
+@functools.lru_cache(256)
+def _offsets(shape: tuple[int, ...], strides: tuple[int, ...]) -> Array:
+    offsets = np.zeros(1, np.int64)
+    for count, stride in zip(shape, strides, strict=True):
+        offsets = np.add.outer(offsets, np.arange(count) * (stride // 4)).ravel()
+    return offsets
 
 
-def _following(builder: Any, first: Any, count: int) -> list[Any]:
-    return [builder.add(first, first.type(offset)) for offset in range(count)]
+@functools.lru_cache(256)
+def _filled(count: int, value: int) -> Array:
+    return np.full(count, value, np.float32)
+
+
+@routine
+def _multiply(
+    left: Pointer, left_rows: Pointer, left_columns: Pointer,
+    right: Pointer, right_rows: Pointer, right_stride: int,
+    product: Pointer, product_rows: Pointer, product_columns: Pointer,
+    bias: Pointer, rows: int, inner: int, columns: int, options: int,
+) -> None:  # fmt: skip
+    used, copy = scratch(np.int64, BAND), scratch(np.float32, PANEL_FLOATS)
+    for top in range(0, rows, BAND):
+        height = min(BAND, rows - top)
+        for first in range(0, inner, BLOCK):
+            depth = min(BLOCK, inner - first)
+            band, block = at(left_rows, top), at(left_columns, first)
+            uses = _mark(left, band, height, block, depth, columns, options, used)
+            is_adding = first > 0 or options & ADD != 0
+            is_last = first + depth == inner and options & RELU != 0
+            floor = np.float32(0 if is_last else -np.inf)
+            if is_adding and not is_last and not uses:
+                continue
+            lines = at(right_rows, first)
+            is_plain = right_stride == 1 and lines[depth - 1] - lines[0] == (depth - 1) * columns
+            for start in range(0, columns, PANEL):
+                width = min(PANEL, columns - start)
+                panel, stride = at(right, lines[0] + start), columns
+                if not is_plain or (columns > PANEL and uses > WORTH_A_COPY):
+                    panel, stride = copy, (width + LANES - 1) & -LANES
+                    source = at(right, start * right_stride)
+                    _copy(source, lines, right_stride, depth, width, copy, stride)
+                for row in range(0, height, TALL):
+                    count = min(TALL, height - row)
+                    union = total = 0
+                    for each in range(row, row + count):
+                        union |= used[each]
+                        total += count_bits(used[each])
+                    if is_adding and not is_last and not union:
+                        continue
+                    column = 0
+                    while column < width:
+                        # The cycles that lone rows would take, against those of tall tiles.
+                        vectors = 8 if width == PANEL else 4
+                        is_sparse = 9 * total + 40 * count < 6 * vectors * count_bits(union)
+                        is_sparse &= width - column >= vectors * LANES
+                        others = (at(panel, column), stride, width - column)
+                        finish = (at(bias, start + column), is_adding, floor)
+                        offsets = at(product_columns, start + column)
+                        for each in range(row, row + (count if is_sparse else 1)):
+                            factors = (left, at(band, each), block, count)
+                            results = (product, at(product_rows, top + each), offsets)
+                            if is_sparse and vectors == 8:
+                                tile(1, 8, used[each], factors, others, results, finish)
+                            elif is_sparse:
+                                tile(1, 4, used[each], factors, others, results, finish)
+                            elif width - column >= 2 * LANES:
+                                tile(TALL, 2, union, factors, others, results, finish)
+                                vectors = 2
+                            else:
+                                tile(TALL, 1, union, factors, others, results, finish)
+                                vectors = 1
+                        column += vectors * LANES
+
+
+@lean_kernel
+def _mark(
+    left: Pointer, rows: Pointer, height: int, block: Pointer, depth: int, columns: int,
+    options: int, used: Pointer,
+) -> int:  # fmt: skip
+    """Give each row a word in `used`, with a bit set for each entry that is needed. Counts them."""
+    if columns <= LANES // 2 or depth < 16:  # looking would cost more than it saves
+        for row in range(height):
+            used[row] = -1 if depth == BLOCK else (1 << depth) - 1
+        return height * depth
+    total = 0
+    for top in range(0, height, BLOCK):
+        words = at(used, top)
+        lines, count, along, length = at(rows, top), min(BLOCK, height - top), block, depth
+        if options & LEFT_TRANSPOSED:  # read as it lies in memory, and transpose the bits
+            lines, count, along, length = along, length, lines, count
+        for line in range(BLOCK):
+            words[line] = 0
+        done = 0
+        while done < length:
+            floats = at(left, along[done])
+            if length == BLOCK and along[BLOCK - 1] - along[0] == BLOCK - 1:
+                for line in range(count):
+                    words[line] = nonzero_bits(at(floats, lines[line]), BLOCK, BLOCK)
+                break
+            run = min(16, length - done)
+            while along[done + run - 1] - along[done] >= run:
+                run -= 1
+            for line in range(count):
+                words[line] |= nonzero_bits(at(floats, lines[line]), run, 16) << done
+            done += run
+        for line in range(count):
+            total += count_bits(words[line])
+        if options & LEFT_TRANSPOSED:
+            half, low = 32, 2**32 - 1
+            while half:  # swap the off-diagonal quarters of ever smaller squares
+                for pair in range(32):
+                    line = pair + (pair & -half)
+                    swapped = (words[line] >> half ^ words[line + half]) & low
+                    words[line] ^= swapped << half
+                    words[line + half] ^= swapped
+                half >>= 1
+                low ^= low << half
+    return total
+
+
+@lean_kernel
+def _copy(
+    right: Pointer, lines: Pointer, step: int, depth: int, width: int, copy: Pointer, stride: int
+) -> None:
+    """Lay a panel out in contiguous rows. Its columns are `step` apart."""
+    if step == 1:
+        for row in range(depth):
+            source, into = at(right, lines[row]), at(copy, row * stride)
+            if width == PANEL:
+                for column in range(0, PANEL, LANES):
+                    copy_floats(at(source, column), at(into, column), LANES)
+            else:
+                for column in range(0, width, LANES):
+                    copy_floats(at(source, column), at(into, column), width - column)
+        return
+    for column in range(0, width, LANES):
+        source, into = at(right, lines[0] + column * step), at(copy, column)
+        flipped = depth & -4 if column + LANES <= width else 0
+        for row in range(0, flipped, 4):
+            flip(at(source, row), step, at(into, row * stride), stride)
+        for row in range(flipped, depth):
+            for each in range(min(LANES, width - column)):
+                into[row * stride + each] = source[each * step + row]

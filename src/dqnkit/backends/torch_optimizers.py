@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.optim.adam import adam
 
 from dqnkit.backends.optimizers import Adam, RMSProp
 from dqnkit.errors import SettingError
@@ -14,14 +15,13 @@ from dqnkit.settings.validation import suggest
 
 Factory = Callable[[list[nn.Parameter]], Any]
 MOMENTS = ("exp_avg", "exp_avg_sq")
-_ONE = torch.ones(())
 
 
 class CpuAdam:
-    """torch's fused Adam kernel, called directly.
+    """torch's fused Adam, through its functional form.
 
-    `torch.optim.Adam` takes a second to load, and four times the kernel's time to step a small
-    network. This has the part of its interface that the backend uses.
+    `torch.optim.Adam` takes a second to load, and half as long again to step a small network.
+    This has the part of its interface that the backend uses.
     """
 
     def __init__(self, parameters: list[nn.Parameter], settings: Adam) -> None:
@@ -35,10 +35,9 @@ class CpuAdam:
         steps, means, squares = ([state[key] for state in states] for key in ("step", *MOMENTS))
         gradients: Any = [p.grad for p in used]
         with torch.no_grad():
-            torch._foreach_add_(steps, _ONE, alpha=1.0)
-            torch._fused_adam_(
+            adam(
                 used, gradients, means, squares, [], steps, lr=self.param_groups[0]["lr"],
-                weight_decay=0.0, amsgrad=False, maximize=False, **self.settings,
+                fused=True, weight_decay=0.0, amsgrad=False, maximize=False, **self.settings,
             )  # fmt: skip
 
     def state_dict(self) -> dict[str, Any]:
@@ -75,7 +74,7 @@ def optimizer_factory(optimizer: Any) -> Factory:
     if "lr" in getattr(optimizer, "keywords", ()):
         raise SettingError("optimizer: give the rate as lr, not inside the optimizer")
 
-    def make(parameters: list[nn.Parameter]) -> torch.optim.Optimizer:
+    def make(parameters: list[nn.Parameter]) -> Any:
         try:
             return optimizer(parameters, lr=1e-3)  # each step sets the real rate
         except TypeError as error:
@@ -94,7 +93,7 @@ def _adam(settings: Adam, parameters: list[nn.Parameter]) -> Any:
 
 
 def gradient_norm(gradients: list[Tensor]) -> float:
-    norms = torch._foreach_norm(gradients)
+    norms = list(map(torch.linalg.vector_norm, gradients))
     if norms[0].is_cpu:
         return math.hypot(*map(float, norms))
     return float(torch.linalg.vector_norm(torch.stack(norms)))  # one wait for the device

@@ -32,36 +32,36 @@ def default_shape(
 
 
 def build_network(
-    network: Any, hidden: Sequence[int] | None, encoder: Encoder, design: NetworkOptions, seed: int
+    network: Any, hidden: Sequence[int] | None, encoder: Encoder, options: NetworkOptions, seed: int
 ) -> nn.Module:
     """`network` is a built-in name, a module, or a factory of one."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         if isinstance(network, str):
-            return _built_in(network, hidden, encoder, design)
-        return _own(network, hidden, encoder, design)
+            return _built_in(network, hidden, encoder, options)
+        return _own(network, hidden, encoder, options)
 
 
-def _built_in(name: str, hidden: Any, encoder: Encoder, design: NetworkOptions) -> nn.Module:
+def _built_in(name: str, hidden: Any, encoder: Encoder, options: NetworkOptions) -> nn.Module:
     rescale = None
     if VECTOR in encoder.shapes:
         rescale = Rescale(math.prod(encoder.shapes[VECTOR]), getattr(torch, encoder.dtype.name))
     if name == "mlp":
         if encoder.scales or rescale is None:
             raise SettingError("network mlp takes no images: add flatten to preprocess")
-        return MLP(rescale, hidden, design)
+        return MLP(rescale, hidden, options)
     if not encoder.scales:
         raise SettingError(f"network {name} needs images, but observations are {encoder.space}")
-    return CNN(name, encoder.shapes, encoder.scales, rescale, hidden, design)
+    return CNN(name, encoder.shapes, encoder.scales, rescale, hidden, options)
 
 
 def _own(
-    network: Any, hidden: Sequence[int] | None, encoder: Encoder, design: NetworkOptions
+    network: Any, hidden: Sequence[int] | None, encoder: Encoder, options: NetworkOptions
 ) -> nn.Module:
     asked = {
         "hidden": hidden is not None,
-        "dueling": design.dueling,
-        "layer_norm": design.layer_norm,
+        "dueling": options.dueling,
+        "layer_norm": options.layer_norm,
     }
     for name, is_asked in asked.items():
         if is_asked:
@@ -77,15 +77,15 @@ def _own(
         ]
         try:
             network = (
-                network(encoder.shape, design.actions * design.atoms) if required else network()
+                network(encoder.shape, options.actions * options.atoms) if required else network()
             )
         except TypeError as error:
             raise SettingError(
                 "network: a factory takes no arguments, or (input_shape, n_outputs), "
-                f"here ({encoder.shape}, {design.actions * design.atoms}): {error}"
+                f"here ({encoder.shape}, {options.actions * options.atoms}): {error}"
             ) from error
     if not isinstance(network, nn.Module):
         raise SettingError(f"network: the factory gave {network!r:.60}, not an nn.Module")
-    if design.noisy and not any(isinstance(m, NoisyLinear) for m in network.modules()):
+    if options.noisy and not any(isinstance(m, NoisyLinear) for m in network.modules()):
         raise SettingError("noisy needs a network with dqnkit.NoisyLinear layers; yours has none")
     return network

@@ -22,7 +22,7 @@ SMALL = {
     13: [(16, 3, 1, 1), (32, 3, 2, 1)],
     1: [(16, 3, 1, 1)],
 }
-PLANS = {"nature": NATURE, "small": SMALL}
+TORSOS = {"nature": NATURE, "small": SMALL}
 
 
 class CNN(nn.Module):
@@ -35,26 +35,26 @@ class CNN(nn.Module):
         scales: dict[str, float],
         rescale: Rescale | None,
         hidden: Sequence[int],
-        design: NetworkOptions,
+        options: NetworkOptions,
     ) -> None:
         super().__init__()
-        plans = PLANS[name]
+        choices = TORSOS[name]
         self.names = list(scales)
         self.torsos = nn.ModuleList()
         self.rescale = rescale
         features = len(rescale.shift) if rescale else 0
         for key, scale in scales.items():
             channels, height, width = shapes[key]
-            fitting = [plan for side, plan in plans.items() if min(height, width) >= side]
+            fitting = [each for side, each in choices.items() if min(height, width) >= side]
             if not fitting:
                 raise SettingError(
-                    f"network {name} needs images of {min(plans)} pixels a side or more, "
+                    f"network {name} needs images of {min(choices)} pixels a side or more, "
                     f"not {height}×{width}: use network small"
                 )
             self.torsos.append(torso := _torso(channels, scale, fitting[0]))
             features += torso(torch.zeros(1, *shapes[key])).numel()
-        self.body = design.hidden_layers(features, hidden)
-        self.head = Head([features, *hidden][-1], design)
+        self.body = options.hidden_layers(features, hidden)
+        self.head = Head([features, *hidden][-1], options)
 
     def forward(self, inputs: Tensor | dict[str, Tensor]) -> Tensor:
         named = inputs if isinstance(inputs, dict) else {self.names[0]: inputs}
@@ -64,7 +64,9 @@ class CNN(nn.Module):
         ]
         if self.rescale is not None:
             features.append(self.rescale(named[VECTOR]))
-        return self.head(self.body(torch.cat(features, 1) if len(features) > 1 else features[0]))
+        joined = torch.cat(features, 1) if len(features) > 1 else features[0]
+        outputs: Tensor = self.head(self.body(joined))
+        return outputs
 
 
 class PixelConv(nn.Conv2d):
@@ -77,8 +79,8 @@ class PixelConv(nn.Conv2d):
     shift: Tensor
     scale: Tensor
 
-    def __init__(self, scale: float, channels: int, *plan: int) -> None:
-        filters, size, self.block, padding = plan
+    def __init__(self, scale: float, channels: int, *convolution: int) -> None:
+        filters, size, self.block, padding = convolution
         super().__init__(channels * self.block**2, filters, size // self.block, 1, padding)
         self.register_buffer("shift", torch.zeros(channels))
         self.register_buffer("scale", torch.tensor(scale, dtype=torch.float32))
@@ -129,9 +131,11 @@ def _fill_blocks(words: Array, shift: Array, bits: Array) -> None:
                 into[column, i] = value.view(np.int32) >> dropped
 
 
-def _torso(channels: int, scale: float, plan: list[tuple[int, int, int, int]]) -> nn.Sequential:
-    layers = nn.Sequential(PixelConv(scale, channels, *plan[0]), nn.ReLU(inplace=True))
-    for (before, *_), (filters, size, stride, padding) in itertools.pairwise(plan):
+def _torso(
+    channels: int, scale: float, convolutions: list[tuple[int, int, int, int]]
+) -> nn.Sequential:
+    layers = nn.Sequential(PixelConv(scale, channels, *convolutions[0]), nn.ReLU(inplace=True))
+    for (before, *_), (filters, size, stride, padding) in itertools.pairwise(convolutions):
         layers.extend([nn.Conv2d(before, filters, size, stride, padding), nn.ReLU(inplace=True)])
     for weight in layers.parameters():
         if weight.ndim == 4:

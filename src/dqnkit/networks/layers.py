@@ -53,7 +53,7 @@ class NoisyLinear(nn.Linear):
         if self.noise is None:
             return mean
         before, after = self.noise.split([self.in_features, self.out_features])
-        return mean + after * F.linear(input * before, self.weight_sigma, self.bias_sigma)
+        return mean + F.linear(input * before, self.weight_sigma, self.bias_sigma).mul(after)
 
 
 class Rescale(nn.Module):
@@ -87,17 +87,17 @@ class Head(nn.Module):
 
     scale: Tensor
 
-    def __init__(self, features: int, design: NetworkOptions) -> None:
+    def __init__(self, features: int, options: NetworkOptions) -> None:
         super().__init__()
-        self.design = design
-        self.linear = design.linear(features, (design.actions + design.dueling) * design.atoms)
+        self.options = options
+        self.linear = options.linear(features, (options.actions + options.dueling) * options.atoms)
         self.register_buffer("scale", torch.ones(1))
 
     def forward(self, features: Tensor) -> Tensor:
         # Always float32: actions often differ by less than bfloat16 can tell.
         with torch.autocast(features.device.type, enabled=False):
-            outputs = self.linear(features.float()).unflatten(1, (-1, self.design.atoms))
-        if self.design.dueling:
-            advantages, value = outputs.split([self.design.actions, 1], dim=1)
+            outputs: Tensor = self.linear(features.float()).unflatten(1, (-1, self.options.atoms))
+        if self.options.dueling:
+            advantages, value = outputs.split([self.options.actions, 1], dim=1)
             outputs = value + advantages - advantages.mean(dim=1, keepdim=True)
         return (outputs * self.scale).squeeze(2)

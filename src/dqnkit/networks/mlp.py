@@ -8,11 +8,12 @@ from dqnkit.networks.layers import Head, NetworkOptions, Rescale
 
 
 class MLP(nn.Module):
-    def __init__(self, rescale: Rescale, hidden: Sequence[int], design: NetworkOptions) -> None:
+    def __init__(self, rescale: Rescale, hidden: Sequence[int], options: NetworkOptions) -> None:
         super().__init__()
         self.rescale, inputs = rescale, len(rescale.shift)
-        self.body = design.hidden_layers(inputs, hidden)
-        self.head = Head([inputs, *hidden][-1], design)
+        self.body = options.hidden_layers(inputs, hidden)
+        self.head = Head([inputs, *hidden][-1], options)
 
     def forward(self, vector: Tensor) -> Tensor:
-        return self.head(self.body(self.rescale(vector)))
+        outputs: Tensor = self.head(self.body(self.rescale(vector)))
+        return outputs
