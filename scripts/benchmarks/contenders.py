@@ -20,7 +20,7 @@ class Work:
     peers: tuple[str, ...] = ("sb3",)
     env: str = "CartPole-v1"
     hidden: tuple[int, ...] = (64, 64)
-    network: str = "mlp"  # or nature; or tanh, which we get as a user's nn.Module
+    network: str = "mlp"  # or nature or small; or tanh, which we get as a user's nn.Module
     batch: int = 64
     train_every: int = 4
     gradient_steps: int = 1
@@ -31,10 +31,10 @@ class Work:
     n_envs: int = 1
     warmup: int = 1000
     rainbow: bool = False
-    ours: tuple[str, ...] = ("dqnkit",)
+    chunk: int = 512  # steps for each call of `learn`
 
 
-def dqnkit(work: Work, precision: str = "auto") -> Learn:
+def dqnkit(work: Work) -> Learn:
     import dqnkit as dq
 
     settings: dict[str, Any] = {"double": False, "dueling": False, "n_step": 1, "epsilon": EPSILON}
@@ -46,16 +46,13 @@ def dqnkit(work: Work, precision: str = "auto") -> Learn:
         settings["network"] = lambda shape, outputs: _mlp(shape[0], work.hidden, outputs, "Tanh")
     elif work.network == "mlp":
         settings["hidden"] = work.hidden
+    env = (lambda: _make(work.env)) if work.network == "small" else work.env
     return dq.DQN(
-        work.env, batch_size=work.batch, train_every=work.train_every, lr=work.lr, gamma=GAMMA,
+        env, batch_size=work.batch, train_every=work.train_every, lr=work.lr, gamma=GAMMA,
         gradient_steps=work.gradient_steps, target_every=work.target_every, tau=work.tau,
         warmup=work.warmup, max_grad_norm=None if work.rainbow else CLIP, n_envs=work.n_envs,
-        layer_norm=False, precision=precision, device="cpu", seed=0, **settings,
+        layer_norm=False, device="cpu", seed=0, **settings,
     ).learn  # fmt: skip
-
-
-def dqnkit_float32(work: Work) -> Learn:
-    return dqnkit(work, "float32")
 
 
 def sb3(work: Work) -> Learn:
@@ -83,6 +80,8 @@ def _baselines(algorithm: Any, work: Work, policy: dict[str, Any], **extra: Any)
     else:
         name, env = "MlpPolicy", make_vec_env(lambda: _make(work.env), work.n_envs)
         policy = policy | {"net_arch": list(work.hidden)}
+    if work.network == "small":
+        policy = policy | {"net_arch": [128], "features_extractor_class": _board_features()}
     model = algorithm(
         name, env, learning_rate=work.lr, buffer_size=work.capacity, learning_starts=work.warmup,
         batch_size=work.batch, tau=work.tau, gamma=GAMMA, gradient_steps=work.gradient_steps,
@@ -91,6 +90,50 @@ def _baselines(algorithm: Any, work: Work, policy: dict[str, Any], **extra: Any)
         seed=0, **extra,
     )  # fmt: skip
     return lambda steps: model.learn(steps, reset_num_timesteps=False)
+
+
+def _board_features() -> Any:
+    """The convolution of our small CNN on a board, for Stable-Baselines3."""
+    from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+    from torch import nn
+
+    class BoardFeatures(BaseFeaturesExtractor):
+        def __init__(self, space: gym.spaces.Box) -> None:
+            height, width, channels = space.shape
+            super().__init__(space, 16 * height * width)
+            self.layers = nn.Sequential(nn.Conv2d(channels, 16, 3, 1, 1), nn.ReLU(), nn.Flatten())
+
+        def forward(self, boards: Any) -> Any:
+            return self.layers(boards.permute(0, 3, 1, 2))
+
+    return BoardFeatures
+
+
+def rejax(work: Work) -> Learn:
+    """The env too is compiled, as gymnax's. Its network is always 64×64, and its loss squared."""
+    import jax
+    from rejax import DQN
+
+    algorithm = DQN.create(
+        env=work.env, num_envs=work.n_envs, num_epochs=work.gradient_steps, ddqn=False,
+        agent_kwargs={"activation": "relu"}, learning_rate=work.lr, gamma=GAMMA,
+        batch_size=work.batch, buffer_size=work.capacity, fill_buffer=work.warmup,
+        target_update_freq=work.target_every, eps_start=EPSILON, eps_end=EPSILON,
+        max_grad_norm=CLIP,
+    )  # fmt: skip
+    state = algorithm.init_state(jax.random.PRNGKey(0))
+
+    def iterate(state: Any, count: Any) -> Any:  # the loop of its `train`, without evaluations
+        return jax.lax.fori_loop(0, count, lambda _, each: algorithm.train_iteration(each), state)
+
+    compiled = jax.jit(iterate)
+
+    def learn(steps: int) -> None:
+        nonlocal state
+        state = jax.block_until_ready(compiled(state, steps // work.n_envs))
+
+    learn(work.n_envs)  # the first state has other types, so its loop is compiled separately
+    return learn
 
 
 def hand_loop(work: Work) -> Learn:
@@ -183,6 +226,10 @@ def tianshou(work: Work) -> Learn:
 def _make(name: str) -> Any:
     import dqnkit  # noqa: F401  # registers the games
 
+    if name.startswith("MinAtar/"):
+        from minatar.gym import BaseEnv
+
+        return BaseEnv(name.removeprefix("MinAtar/"), use_minimal_action_set=True)
     return gym.make(name)
 
 
