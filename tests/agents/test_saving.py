@@ -309,7 +309,7 @@ def test_ctrl_c_lands_between_steps():
         agent.learn(500)
     assert agent.steps == 77
     unbroken = dq.DQN("CartPole-v1", **SMALL).learn(200)
-    assert_same(learned_state(agent.learn(123))["core"], learned_state(unbroken)["method"])
+    assert_same(learned_state(agent.learn(123))["core"], learned_state(unbroken)["core"])
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 

@@ -6,7 +6,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
-from toys import Chain, Fixed, Masked, Sampled, assert_same, learned_state
+from toys import Chain, Masked, Sampled, assert_same, learned_state
 
 import dqnkit as dq
 from dqnkit.errors import SettingError
@@ -39,21 +39,6 @@ def test_dqn_finds_the_true_values(settings):
 def test_the_size_of_rewards_does_not_matter(unit):
     agent = dq.DQN(Chain(unit), gamma=0.8, epsilon=1, **FAST).learn(3000)
     np.testing.assert_allclose(agent.q_values(np.arange(4)) / unit, Chain.true_q(0.8), atol=0.02)
-
-
-@pytest.mark.parametrize(("spot", "gain"), [(255, 1), (51, 5), (1, 32), (0, 1)])
-def test_images_lose_their_background_and_are_brightened(tmp_path, spot, gain):
-    background = 255 - spot
-    image = np.full((4, 4, 1), background, np.uint8)
-    image[0] = 255  # a quarter of the pixels
-
-    env = Fixed(spaces.Box(0, 255, (4, 4, 1), np.uint8), image)
-    agent = dq.DQN(env, warmup=200).learn(208)
-    layer = agent.network.torsos[0][0]
-    assert (layer.shift.item(), layer.scale.item()) == pytest.approx((background, gain / 255))
-    agent.export(tmp_path / "policy")
-    policy = dq.load_policy(tmp_path / "policy")
-    np.testing.assert_allclose(policy.q_values(image), agent.q_values(image), atol=1e-4)
 
 
 @pytest.mark.parametrize(

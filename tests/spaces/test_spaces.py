@@ -164,7 +164,7 @@ def test_action_spaces(tmp_path, space, buttons, expected):
         (spaces.Discrete(2), spaces.MultiBinary(12), "list the combinations"),
         (spaces.Discrete(2), spaces.Box(0, 1), "DQN needs discrete actions"),
         (spaces.Discrete(2), spaces.MultiDiscrete([1000] * 9), "the limit is 65,536"),
-        (spaces.Text(5), spaces.Discrete(2), "Text.* is not supported"),
+        (spaces.Text(5), spaces.Discrete(2), "Text.* holds no numbers"),
     ],
 )
 def test_spaces_that_cannot_work_are_refused(observations, actions, message):

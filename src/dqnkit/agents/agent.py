@@ -58,6 +58,11 @@ class Agent:
         self._evaluator = Evaluator(envs, settings.gamma, settings.seed) if envs else None
         self._budget = 0  # the step that the last `learn` aimed for; several envs may pass it
         log.info("%s", core.describe())
+        for path in encoder.text_entries:
+            log.warning(
+                "the agent does not see the text in the observation's entry %s: turn it into "
+                "numbers in preprocess, or leave it out there with {drop: %s}", list(path), path[0],
+            )  # fmt: skip
 
     @property
     def scoreboard(self) -> Scoreboard:

@@ -12,8 +12,9 @@ from dqnkit.agents.saving import POLICY_SETTINGS, PathLike, find
 from dqnkit.errors import FileError, SettingError
 from dqnkit.settings.describe import USER_CODE, describe, has_user_code
 from dqnkit.settings.validation import parameters, reject_unknown
-from dqnkit.spaces.actions import Actions, space_from_data, space_to_data
+from dqnkit.spaces.actions import Actions
 from dqnkit.spaces.pair import Spaces
+from dqnkit.spaces.saved import space_from_data, space_to_data
 from dqnkit.storage.files import SavedFile
 from dqnkit.storage.run_folder import BEST, CHECKPOINT
 
@@ -92,6 +93,8 @@ def _with_user_code(file: SavedFile, names: list[str], given: dict[str, Any]) ->
         )
     if saved.get("device", "cpu") != "cpu":  # this machine may lack it
         saved["device"] = "auto"
+    if given.get("encoding") == "auto":  # it was settled when training began
+        given = given | {"encoding": saved["encoding"]}
     return {name: saved[name] for name in names} | given
 
 

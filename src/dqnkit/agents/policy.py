@@ -29,7 +29,7 @@ class Policy:
     ) -> None:
         self.encoder, self.actions, self.values = encoder, actions, values
         self.settings = settings  # of the agent that it came from
-        self._latest = _History(encoder, actions, 1)  # the one that was reset last
+        self._latest = _History(encoder, actions)  # the one that was reset last
         self._local, self._lock = threading.local(), threading.Lock()
 
     def act(self, obs: Any, mask: Any = None) -> Any:
@@ -56,7 +56,8 @@ class Policy:
         """Forget earlier frames: for a batch, only in the rows that `which` selects."""
         with self._lock:
             if which is EVERY_ROW and not hasattr(self._local, "history"):
-                self._local.history = _History(self.encoder, self.actions, 1)
+                is_shared = self._latest.is_shared
+                self._local.history = self._latest if is_shared else self._latest.another()
             self._latest = getattr(self._local, "history", self._latest)
             self._latest.reset(which)
 
@@ -70,12 +71,14 @@ class Policy:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _local=threading.local(), _lock=threading.Lock())
+        self._latest.thread, self._latest.is_shared = None, False
 
     def _history(self, size: int | None) -> "_History":
-        """This thread's own. A thread that has none goes on with the episode that began last."""
+        """This thread's own. One that has none joins the last, which all threads then share."""
         if size == 0:
             raise EnvError("the batch of observations is empty")
         history = getattr(self._local, "history", self._latest)
+        history.is_shared |= history.thread not in (None, threading.get_ident())
         if (size or 1) != len(history.everything):
             history.resize(size or 1)
         return history
@@ -84,12 +87,17 @@ class Policy:
 class _History:
     """The frames that `act` has seen, and apart from them those that `q_values` has.
 
-    So a call of `q_values` never changes what `act` does.
+    So both may be called at each step, in either order. One that has missed steps takes the
+    other's frames, on the understanding that within a step `q_values` comes first.
     """
 
-    def __init__(self, encoder: Encoder, actions: Actions, size: int) -> None:
+    def __init__(self, encoder: Encoder, actions: Actions, thread: int | None = None) -> None:
         self.encoder, self.actions = encoder, actions
-        self.resize(size)
+        self.thread, self.is_shared = thread, False  # the one whose `reset` made it
+        self.resize(1)
+
+    def another(self) -> "_History":
+        return _History(self.encoder, self.actions, threading.get_ident())
 
     def resize(self, size: int) -> None:
         self.acting, self.valuing = (
@@ -101,18 +109,21 @@ class _History:
     def reset(self, which: Any) -> None:
         self.acting.batch.events[which] = self.valuing.batch.events[which] = STARTED
         if which is EVERY_ROW:
-            self.acts = 0  # since `q_values` was last called
+            self.acts = self.valuations = 0  # the calls of each since the other was called
 
     def for_act(self, obs: Any, size: int | None) -> Array:
-        stacks = _show(self.acting, obs, size)
-        self.acts += 1
-        return stacks
+        if self.valuations > 1 and self.acting.is_stacking:
+            width = self.encoder.frame_bytes  # all but this step's frame, which comes next
+            self.acting.stacks[:, width:] = self.valuing.stacks[:, :-width]
+            self.acting.batch.events[:] = self.valuing.batch.events
+        self.acts, self.valuations = self.acts + 1, 0
+        return _show(self.acting, obs, size)
 
     def for_q_values(self, obs: Any, size: int | None) -> Array:
-        if self.acts > 1:  # it has missed frames, and `obs` is the one that `act` gets next
+        if self.acts > 1:
             self.valuing.stacks[:] = self.acting.stacks
             self.valuing.batch.events[:] = self.acting.batch.events
-        self.acts = 0
+        self.acts, self.valuations = 0, self.valuations + 1
         return _show(self.valuing, obs, size)
 
 

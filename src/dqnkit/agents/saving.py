@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 from dqnkit.errors import FileError
 from dqnkit.kernels import Array
 from dqnkit.settings.describe import describe
-from dqnkit.spaces.actions import space_to_data
 from dqnkit.spaces.pair import Spaces
+from dqnkit.spaces.saved import space_to_data
 from dqnkit.storage import files, run_folder
 
 if TYPE_CHECKING:
@@ -19,6 +19,7 @@ PathLike = str | os.PathLike[str]
 # The settings that give weights their meaning.
 POLICY_SETTINGS = (
     "preprocess", "network", "hidden", "dueling", "noisy", "layer_norm", "rule", "bins",
+    "encoding",
 )  # fmt: skip
 
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from gymnasium import Space
 
@@ -47,7 +47,23 @@ class AgentSettings(EnvSettings):
 
 @dataclass(kw_only=True)
 class DQNSettings(DeepSettings, AgentSettings):
-    """The keywords of `DQN`."""
+    """The keywords of `DQN`.
+
+    Args:
+        encoding: `auto` tells tables of numbers from images by their bounds, and keeps float64.
+            `plain` goes by shape alone, in float32; your own network always gets that.
+    """
+
+    encoding: Literal["auto", "plain"] = "auto"
+
+    def encoder(self, space: Space[Any], preprocess: Sequence[Any]) -> Encoder:
+        """The `auto` encoder where it suits the network. `encoding` then says which it is."""
+        if self.encoding == "auto" and not callable(self.network):
+            encoder = Encoder(space, preprocess, auto=True)
+            if self.network is None or (self.network == "mlp") != bool(encoder.scales):
+                return encoder
+        self.encoding = "plain"
+        return Encoder(space, preprocess)
 
     def core(self, encoder: Encoder, actions: Actions, n_envs: int) -> Core:
         return DeepCore(encoder, actions, self, n_envs)

@@ -7,8 +7,9 @@ from dqnkit.agents.settings import AgentSettings
 from dqnkit.errors import SettingError
 from dqnkit.settings.describe import describe, has_user_code
 from dqnkit.settings.validation import check, parameters
-from dqnkit.spaces.actions import Actions, space_from_data
+from dqnkit.spaces.actions import Actions
 from dqnkit.spaces.encoding import Encoder
+from dqnkit.spaces.saved import space_from_data
 from dqnkit.storage.files import SavedFile
 from dqnkit.storage.run_folder import BEST, CHECKPOINT
 

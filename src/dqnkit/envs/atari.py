@@ -13,7 +13,8 @@ from dqnkit.envs.wrappers import Wrapper
 from dqnkit.errors import SettingError
 from dqnkit.kernels import Array
 from dqnkit.settings.validation import Count
-from dqnkit.spaces.preprocess import Grey, MaxPool, Preprocess, Resize, Skip, Stack, is_image
+from dqnkit.spaces.layout import is_image
+from dqnkit.spaces.preprocess import Grey, MaxPool, Preprocess, Resize, Skip, Stack
 
 SCREEN_WIDTH = 160
 STALL_STEPS = 500  # half a minute of play with no reward and no new screen

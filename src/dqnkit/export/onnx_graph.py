@@ -17,6 +17,7 @@ from dqnkit.rules.categorical import Categorical
 from dqnkit.settings.describe import describe
 from dqnkit.spaces import preprocess
 from dqnkit.spaces.encoding import VECTOR, Leaf
+from dqnkit.spaces.layout import Layout, is_image
 from dqnkit.spaces.preprocess import ImageStep
 
 _LAYOUTS = (preprocess.ChannelsFirst, preprocess.ChannelsLast, preprocess.Flatten)
@@ -53,15 +54,19 @@ class PolicyGraph(nn.Module):
         values = policy.values
         self.values = _Table(values) if isinstance(values, Table) else _Network(values)
         self.one_hot = not isinstance(values, Table)
+        self.dtype = getattr(torch, encoder.dtype.name) if self.one_hot else torch.float64
 
     def forward(self, arrays: list[Tensor]) -> tuple[Tensor, Tensor]:
         encoder, parts, numbers = self.encoder, {}, []
         for leaf, array in zip(encoder.leaves, arrays, strict=True):
             frames = array.flatten(0, 1) if encoder.depth > 1 else array
             is_bytes = frames.dtype == torch.uint8
-            frames = frames if leaf.is_category else frames.float()
+            if not leaf.is_category:
+                frames = frames.to(torch.float32 if leaf.is_image else self.dtype)
             for step in self.steps:
-                if preprocess.is_image(tuple(frames.shape[1:])) and not leaf.is_category:
+                if isinstance(step, Layout):
+                    frames = _laid_out(frames, step.axes.get(leaf.path))
+                elif is_image(tuple(frames.shape[1:])) and not leaf.is_category:
                     frames = _apply(step, frames, is_bytes)
             if leaf.is_image:
                 parts[leaf.name] = frames.permute(0, 3, 1, 2)
@@ -79,11 +84,11 @@ class PolicyGraph(nn.Module):
 
     def _numbers(self, leaf: Leaf, flat: Tensor) -> Tensor:
         if not (leaf.is_category and self.one_hot):
-            return flat.float()
+            return flat.to(self.dtype)
         members = [np.arange(low, high + 1) for low, high in zip(leaf.low, leaf.high, strict=True)]
         columns = np.repeat(np.arange(leaf.size), list(map(len, members)))
         wanted = torch.tensor(np.concatenate(members).astype(np.int64))
-        return (flat.long().index_select(1, torch.tensor(columns)) == wanted).float()
+        return (flat.long().index_select(1, torch.tensor(columns)) == wanted).to(self.dtype)
 
 
 class _Network(nn.Module):
@@ -117,11 +122,19 @@ class _Table(nn.Module):
         return self.table.index_select(0, (places * self.strides).sum(dim=1))
 
 
-def _split(steps: list[Any]) -> tuple[list[ImageStep], list[Any]]:
+def _split(steps: list[Any]) -> tuple[list[ImageStep | Layout], list[Any]]:
     """The built-in steps at the end, and the rest."""
-    own = [i for i, step in enumerate(steps) if type(step).__module__ != preprocess.__name__]
+    ours = (preprocess.__name__, Layout.__module__)
+    own = [i for i, step in enumerate(steps) if type(step).__module__ not in ours]
     cut = own[-1] + 1 if own else 0
-    return steps[cut:], steps[:cut]
+    return [step for step in steps[cut:] if not isinstance(step, preprocess.Drop)], steps[:cut]
+
+
+def _laid_out(images: Tensor, axes: tuple[int, ...] | None) -> Tensor:
+    if axes is None:
+        return images
+    images = images.permute(0, *(axis + 1 for axis in axes))
+    return images.flatten(3) if len(axes) > 2 else images.unsqueeze(3)
 
 
 def _apply(step: ImageStep, images: Tensor, is_bytes: bool) -> Tensor:
@@ -144,8 +157,7 @@ def _apply(step: ImageStep, images: Tensor, is_bytes: bool) -> Tensor:
             return _resized(images, step.height, step.width, is_bytes)
     assert isinstance(step, _LAYOUTS), step
     shape = step.apply(np.zeros(images.shape[1:])).shape
-    stays = shape == images.shape[1:] and type(step) is not preprocess.ChannelsFirst
-    if isinstance(step, preprocess.ChannelsFirst) and images.ndim == 4 and not stays:
+    if isinstance(step, preprocess.ChannelsFirst) and images.ndim == 4:
         return images.permute(0, 2, 3, 1)
     return images.reshape(-1, *shape)
 

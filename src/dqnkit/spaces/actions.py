@@ -1,4 +1,4 @@
-"""Gymnasium spaces as saved data, and discrete action spaces as a flat list of choices."""
+"""Discrete action spaces as a flat list of choices."""
 
 import functools
 import itertools
@@ -44,10 +44,11 @@ class Actions:
         return self._table[indices]
 
     def index(self, action: Any) -> int:
-        matches = (self._table == action).reshape(self.count, -1).all(axis=1)
-        if not matches.any():
-            raise EnvError(f"the action {action!r} is not in {self.space}")
-        return int(matches.argmax())
+        if np.size(action) == self._table[0].size:
+            matches = (self._table.reshape(self.count, -1) == np.ravel(action)).all(axis=1)
+            if matches.any():
+                return int(matches.argmax())
+        raise EnvError(f"the action {action!r} is not in {self.space}")
 
     def mask(self, mask: Any) -> Array:
         """One flag per choice. `MultiDiscrete` also takes a tuple with a mask per dimension."""
@@ -101,49 +102,3 @@ def _presses(space: Any, buttons: list[list[int]]) -> list[Any]:
 def _limit(count: int, space: Space[Any]) -> None:
     if count > MAX_ACTIONS:
         raise EnvError(f"{space} has {count:,} actions; the limit is {MAX_ACTIONS:,}")
-
-
-def space_to_data(space: Space[Any]) -> dict[str, Any]:
-    """`space` as nested dicts and arrays, which `space_from_data` reads."""
-    if isinstance(space, spaces.Dict):
-        return {"type": "Dict", "spaces": [[k, space_to_data(v)] for k, v in space.items()]}
-    if isinstance(space, spaces.Tuple):
-        return {"type": "Tuple", "spaces": [space_to_data(item) for item in space]}
-    if isinstance(space, spaces.Box):
-        low, high = (
-            b.flat[0].item() if (b == b.flat[0]).all() else b for b in (space.low, space.high)
-        )
-        return {
-            "type": "Box",
-            "low": low,
-            "high": high,
-            "shape": space.shape,
-            "dtype": space.dtype.name,
-        }
-    if isinstance(space, spaces.Discrete):
-        return {"type": "Discrete", "n": int(space.n), "start": int(space.start)}
-    if isinstance(space, spaces.MultiDiscrete):
-        return {"type": "MultiDiscrete", "nvec": space.nvec, "start": space.start}
-    if isinstance(space, spaces.MultiBinary):
-        return {"type": "MultiBinary", "n": space.shape}
-    raise EnvError(
-        f"the observation space {space} is not supported: use Box, Discrete, MultiDiscrete, "
-        "MultiBinary, or a Tuple or Dict of those"
-    )
-
-
-def space_from_data(data: dict[str, Any]) -> Space[Any]:
-    match data["type"]:
-        case "Dict":
-            return spaces.Dict({key: space_from_data(item) for key, item in data["spaces"]})
-        case "Tuple":
-            return spaces.Tuple(map(space_from_data, data["spaces"]))
-        case "Box":
-            shape, dtype = tuple(data["shape"]), np.dtype(data["dtype"])
-            low, high = (np.full(shape, data[bound], dtype) for bound in ("low", "high"))
-            return spaces.Box(low, high, shape, dtype.type)
-        case "Discrete":
-            return spaces.Discrete(data["n"], start=data["start"])
-        case "MultiDiscrete":
-            return spaces.MultiDiscrete(data["nvec"], start=data["start"])
-    return spaces.MultiBinary(data["n"])

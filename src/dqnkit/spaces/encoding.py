@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,8 +11,9 @@ from gymnasium import Space, spaces
 from dqnkit.errors import EnvError
 from dqnkit.kernels import Array, kernel, lean_kernel
 from dqnkit.settings.validation import build_steps
-from dqnkit.spaces.actions import space_to_data
+from dqnkit.spaces.layout import leaves
 from dqnkit.spaces.preprocess import Difference, Preprocess, Stack, frame_steps
+from dqnkit.spaces.saved import is_text, space_to_data
 
 Inputs: TypeAlias = Array | dict[str, Array]
 Shape: TypeAlias = tuple[int, ...] | dict[str, tuple[int, ...]]
@@ -23,13 +24,13 @@ _FLOAT32_MAX = float(np.finfo(np.float32).max)
 class Leaf:
     """One array inside an observation, and its place in a frame."""
 
-    def __init__(self, path: tuple[Any, ...], space: Any, offset: int) -> None:
+    def __init__(self, path: tuple[Any, ...], space: Any, offset: int, is_image: bool) -> None:
         self.path = path
         self.name = ".".join(map(str, path)) or "image"
         self.shape: tuple[int, ...] = space.shape
         self.dtype = np.dtype(space.dtype)
         self.size = int(np.prod(self.shape))
-        self.is_image = len(self.shape) == 3 and isinstance(space, spaces.Box)
+        self.is_image = is_image
         self.is_category = isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
         if self.dtype == np.float16:  # compiled code cannot read it
             self.dtype = np.dtype(np.float32)
@@ -41,6 +42,8 @@ class Leaf:
         else:
             low, high = (space.low, space.high) if isinstance(space, spaces.Box) else (0, 1)
         self.low, self.high = (np.full(self.shape, b, float).ravel() for b in (low, high))
+        is_large = max(self.high.max(), -self.low.min()) > 2**24 and self.dtype.kind != "f"
+        self.is_wide = not self.is_category and (self.dtype == np.float64 or is_large)
         start = -(-offset // self.dtype.itemsize) * self.dtype.itemsize
         self.bytes = slice(start, start + self.size * self.dtype.itemsize)
 
@@ -50,7 +53,12 @@ class Leaf:
 
     def converted(self, value: Any, shape: tuple[int, ...]) -> Array:
         """`value` in this leaf's dtype, unless that would change it."""
-        array = np.asarray(value)
+        try:
+            array = np.asarray(value)
+            if array.dtype == object:  # as a row of a pandas table is
+                array = np.array(array.tolist())
+        except ValueError:
+            raise self.fault(f"is {value!r:.80}, whose items differ in shape") from None
         if array.dtype.kind not in "biuf":
             raise self.fault(f"is {value!r:.80}, not numbers")
         if array.shape != shape and not (self.size == 1 and array.size == np.prod(shape)):
@@ -68,28 +76,39 @@ class Leaf:
 class Encoder:
     """Everything between a raw observation and the network, for one observation space.
 
-    A network gets one float32 vector, with categories one-hot and dict entries in sorted order;
+    A network gets one vector, with categories one-hot and dict entries in sorted order;
     or one image, channels first; or a dict of the images and `"vector"`.
+
+    An `auto` encoder serves built-in networks. It tells tables from images by their bounds, and
+    keeps in float64 the numbers that float32 would blur.
     """
 
-    def __init__(self, space: Space[Any], preprocess: Any = (), one_hot: bool = True) -> None:
+    def __init__(
+        self, space: Space[Any], preprocess: Any = (), one_hot: bool = True, auto: bool = False
+    ) -> None:
         space_to_data(space)  # refuses what cannot be encoded
         self.space = space
-        self.dtype = np.dtype(np.float32)  # of the vector
         self.preprocess = build_steps(preprocess, Preprocess, "preprocess")
-        self.steps, processed = frame_steps(space, self.preprocess)
+        self.steps, processed, images = frame_steps(space, self.preprocess, auto)
         self.difference = any(isinstance(step, Difference) for step in self.preprocess)
         shown = next((step.frames for step in self.preprocess if isinstance(step, Stack)), 1)
         self.depth = shown + self.difference  # frames behind one input
 
         self.leaves: list[Leaf] = []
-        for path, leaf in _flatten(processed):
-            self.leaves.append(Leaf(path, leaf, self.leaves[-1].bytes.stop if self.leaves else 0))
+        self.text_entries = [path for path, leaf in leaves(processed) if is_text(leaf)]  # left out
+        for path, leaf in leaves(processed):
+            if path not in self.text_entries:
+                offset = self.leaves[-1].bytes.stop if self.leaves else 0
+                self.leaves.append(Leaf(path, leaf, offset, path in images))
+        if not self.leaves:
+            raise EnvError(f"the observation {processed} holds no numbers: make some in preprocess")
         self.frame_bytes = self.leaves[-1].bytes.stop
         self.frame_bytes += -self.frame_bytes % max(leaf.dtype.itemsize for leaf in self.leaves)
 
         self._images = [leaf for leaf in self.leaves if leaf.is_image]
         self._numbers = [leaf for leaf in self.leaves if not leaf.is_image]
+        is_wide = auto and any(leaf.is_wide for leaf in self._numbers)
+        self.dtype = np.dtype(np.float64 if is_wide else np.float32)  # of the vector
         self._one_hot = {
             leaf: np.concatenate([[0], np.cumsum(leaf.high - leaf.low + 1)]).astype(int)
             for leaf in self._numbers
@@ -116,7 +135,7 @@ class Encoder:
         only = self.leaves[0]
         self._is_plain = (
             self._numbers == self.leaves == [only]
-            and only.dtype == np.float32
+            and only.dtype == self.dtype
             and len(self.shapes[VECTOR]) == 1
             and not self.difference
         )
@@ -128,14 +147,15 @@ class Encoder:
     def inputs(self, stacks: Array) -> Inputs:
         """Network inputs from (batch, depth × frame bytes). Images keep their dtype, unscaled."""
         if self._is_plain:
-            return stacks.view(np.float32)
+            return stacks.view(self.dtype)
         frames = stacks.reshape(len(stacks), self.depth, self.frame_bytes)
         parts = {leaf.name: leaf.view(frames) for leaf in self._images}
         if self._numbers:
             parts[VECTOR] = self._vector(frames)
         for name, part in parts.items():
             if self.difference:
-                part = np.diff(part.astype(np.int16 if part.itemsize == 1 else np.float32), axis=1)
+                signed = np.int16 if part.itemsize == 1 else np.float32
+                part = np.diff(part if name == VECTOR else part.astype(signed), axis=1)
             parts[name] = part.reshape(len(stacks), *self.shapes[name])
         return parts if len(parts) > 1 else parts[name]
 
@@ -151,12 +171,16 @@ class Encoder:
         if _is_list_of_nested(obs, self.space):
             return len(obs)
         path, space = self._first_raw
-        shape = np.shape(_pick(obs, path))
-        return shape[0] if len(shape) > len(space.shape) else None
+        value = _pick(obs, path)
+        try:
+            shape = np.shape(value)
+        except ValueError:  # ragged, which writing it will say
+            return None
+        return shape[0] if space is not None and len(shape) > len(space.shape) else None
 
     @functools.cached_property
     def _first_raw(self) -> tuple[tuple[Any, ...], Any]:
-        return next(_flatten(self.space))
+        return next((each for each in leaves(self.space) if not is_text(each[1])), ((), None))
 
     def _bounds(self, leaf: Leaf) -> Array:
         if leaf in self._one_hot:
@@ -164,7 +188,7 @@ class Encoder:
         return np.stack([leaf.low, leaf.high])
 
     def _vector(self, frames: Array) -> Array:
-        vector = np.zeros((len(frames), self.depth, self._width), np.float32)
+        vector = np.zeros((len(frames), self.depth, self._width), self.dtype)
         column = 0
         for leaf in self._numbers:
             if (starts := self._one_hot.get(leaf)) is None:
@@ -235,8 +259,9 @@ class FrameWriter:
                 self.write(row, _take(batch, row, self.encoder.space))
             return
         for leaf, shaped, flat, limits in self._slots:
-            value = np.asarray(_pick(batch, leaf.path))
-            exact = value.dtype == leaf.dtype and value.shape == shaped.shape
+            value = _pick(batch, leaf.path)
+            is_array = type(value) is np.ndarray
+            exact = is_array and value.dtype == leaf.dtype and value.shape == shaped.shape
             shaped[...] = value if exact else leaf.converted(value, shaped.shape)
             if limits is not None and (bad := _first_outside(flat, 0, len(flat), limits)) >= 0:
                 raise _outside(leaf, flat, bad)
@@ -245,17 +270,6 @@ class FrameWriter:
 def _is_list_of_nested(obs: Any, space: Space[Any]) -> bool:
     is_nested = isinstance(obs, list) and isinstance(space, spaces.Dict | spaces.Tuple)
     return is_nested and (not obs or isinstance(obs[0], dict | tuple))
-
-
-def _flatten(space: Space[Any], path: tuple[Any, ...] = ()) -> Iterator[tuple[Any, Any]]:
-    if isinstance(space, spaces.Dict):
-        for key in sorted(space.keys(), key=str):
-            yield from _flatten(space[key], (*path, key))
-    elif isinstance(space, spaces.Tuple):
-        for index, item in enumerate(space):
-            yield from _flatten(item, (*path, index))
-    else:
-        yield path, space
 
 
 def _pick(obs: Any, path: Sequence[Any]) -> Any:

@@ -1,6 +1,5 @@
 """Observation steps: `[grey, {crop: [28, 184, 8, 152]}, {resize: [80, 80]}, {stack: 4}]`."""
 
-import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -11,10 +10,11 @@ from pydantic import Field
 
 from dqnkit.errors import SettingError, opencv
 from dqnkit.kernels import Array
-from dqnkit.settings.validation import Component, Count, Positive, Whole
+from dqnkit.settings.validation import Component, Count, Positive, Whole, suggest
+from dqnkit.spaces.layout import Layout, Path, has_image, is_image, leaves
+from dqnkit.spaces.saved import example_of
 
 Level = Annotated[int, Field(ge=0, le=255)]
-MIN_GREY_SIDE = 16  # a smaller two-dimensional array is a table of numbers, not a picture
 
 
 class Preprocess(Component):
@@ -47,6 +47,20 @@ class Difference(Preprocess):
     """Show the network each observation minus the one before, with its sign."""
 
     kind = "difference"
+
+
+@dataclass
+class Drop(Preprocess):
+    """Leave the entry `key` out of a `Dict` observation."""
+
+    kind = "drop"
+    key: str
+
+    def __call__(self, obs: Any) -> Any:
+        if not isinstance(obs, dict) or self.key not in obs:
+            hint = suggest(self.key, obs) if isinstance(obs, dict) else "it is not a Dict"
+            raise SettingError(f"preprocess: the observation has no entry {self.key!r}; {hint}")
+        return {key: item for key, item in obs.items() if key != self.key}
 
 
 class ImageStep(Preprocess):
@@ -88,20 +102,6 @@ class ChannelsFirst(ImageStep):
 
     def apply(self, image: Array) -> Array:
         return image.transpose(1, 2, 0) if image.ndim == 3 else np.atleast_3d(image)
-
-
-class _FindChannels(ChannelsFirst):
-    def apply(self, image: Array) -> Array:
-        if image.ndim == 2:
-            return np.atleast_3d(image)
-        first, middle, last = image.shape
-        if first == last or ((first <= 4) == (last <= 4) and middle not in (first, last)):
-            raise SettingError(
-                f"observations of shape {image.shape} could have their channels first or last: "
-                "start preprocess with channels_first, channels_last or flatten"
-            )
-        channels_first = middle == last or (first < last and middle != first)
-        return super().apply(image) if channels_first else image
 
 
 class Grey(ImageStep):
@@ -194,14 +194,13 @@ def _eight_bit(image: Array, step: str) -> Array:
     return image
 
 
-def is_image(shape: tuple[int, ...]) -> bool:
-    return len(shape) == 3 or (len(shape) == 2 and min(shape) >= MIN_GREY_SIDE)
+def frame_steps(
+    space: Space[Any], steps: Sequence[Any], by_bounds: bool = False
+) -> tuple[list[Any], Space[Any], set[Path]]:
+    """The steps that change one observation, the space of their result, and its images.
 
-
-def frame_steps(space: Space[Any], steps: Sequence[Any]) -> tuple[list[Any], Space[Any]]:
-    """The steps that change one observation, and the space of their result.
-
-    Each image in the result is (height, width, channels).
+    Each image in the result is (height, width, channels). With `by_bounds`, and no step that says
+    that there are images, `Layout.by_bounds` finds them.
     """
     chosen: list[Callable[[Any], Any]] = []
     layout_known = False
@@ -209,48 +208,52 @@ def frame_steps(space: Space[Any], steps: Sequence[Any]) -> tuple[list[Any], Spa
     def add(step: Callable[[Any], Any]) -> None:
         nonlocal space
         chosen.append(step)
-        space = _space_after(step, space)
+        space = _space_after(step, space, by_bounds)
 
-    for step in [*filter(callable, steps), None]:
-        needs_layout = step is None or isinstance(step, ImageStep)
-        if needs_layout and not layout_known and _has_image(space):
-            if not isinstance(step, ChannelsFirst | ChannelsLast | Flatten):
-                add(_FindChannels())
+    for step in filter(callable, steps):
+        if isinstance(step, ImageStep):
+            if not has_image(space):
+                raise SettingError(f"preprocess: {step.kind} needs an image, but gets {space}")
+            if not layout_known and not isinstance(step, ChannelsFirst | ChannelsLast | Flatten):
+                add(Layout.by_shape(space))
             layout_known = True
-        if isinstance(step, ImageStep) and not _has_image(space):
-            raise SettingError(f"preprocess: {step.kind} needs an image, but gets {space}")
-        if step is not None:
-            add(step)
-            if layout_known and not isinstance(step, ImageStep) and _has_image(space):
-                add(ChannelsLast())  # OpenCV's functions drop a single channel
-    return chosen, space
+        add(step)
+        if layout_known and not isinstance(step, ImageStep) and has_image(space):
+            add(ChannelsLast())  # OpenCV's functions drop a single channel
+    if layout_known:
+        return chosen, space, {path for path, leaf in leaves(space) if has_image(leaf)}
+    layout = Layout.by_bounds(space) if by_bounds else Layout.by_shape(space)
+    if layout.axes:
+        add(layout)
+    return chosen, space, set(layout.axes)
 
 
 def _for_opencv(image: Array) -> Array:
     return image if image.dtype == np.uint8 else image.astype(np.float32, copy=False)
 
 
-def _has_image(space: Space[Any]) -> bool:
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        return any(map(_has_image, space.values() if isinstance(space, spaces.Dict) else space))
-    return isinstance(space, spaces.Box | spaces.MultiBinary) and is_image(space.shape)
+def _space_after(step: Callable[[Any], Any], space: Space[Any], keeps_float64: bool) -> Space[Any]:
+    if isinstance(step, ImageStep | Layout | Drop):
+        return _reshaped(step, space, step(example_of(space)), ())
+    after = _space_of(example := step(example_of(space)), keeps_float64)
+    if isinstance(space, spaces.Box) and np.asarray(example).dtype == space.dtype:
+        low, high = space.low.min(), space.high.max()
+        if low <= np.min(example) and np.max(example) <= high and is_image(space.shape):
+            return spaces.Box(low, high, np.shape(example), space.dtype.type)  # same scale
+    return after
 
 
-def _space_after(step: Callable[[Any], Any], space: Space[Any]) -> Space[Any]:
-    if not isinstance(step, ImageStep):
-        after = _space_of(example := step(_example(space)))
-        if isinstance(space, spaces.Box) and np.asarray(example).dtype == space.dtype:
-            low, high = space.low.min(), space.high.max()
-            if low <= np.min(example) and np.max(example) <= high and is_image(space.shape):
-                return spaces.Box(low, high, np.shape(example), space.dtype.type)  # same scale
-        return after
+def _reshaped(step: Any, space: Space[Any], result: Any, path: Path) -> Space[Any]:
+    """The space of `result`, which a built-in step made from a member of `space`."""
     if isinstance(space, spaces.Dict):
-        return spaces.Dict({key: _space_after(step, item) for key, item in space.items()})
+        items = result.items()
+        return spaces.Dict({key: _reshaped(step, space[key], x, (*path, key)) for key, x in items})
     if isinstance(space, spaces.Tuple):
-        return spaces.Tuple(_space_after(step, item) for item in space)
-    if not _has_image(space):
+        pairs = enumerate(zip(space, result, strict=True))
+        return spaces.Tuple(_reshaped(step, *pair, (*path, index)) for index, pair in pairs)
+    is_changed = isinstance(step, ImageStep) and has_image(space)
+    if not (is_changed or (isinstance(step, Layout) and path in step.axes)):
         return space
-    result = step(_example(space))
     low, high = (space.low.min(), space.high.max()) if isinstance(space, spaces.Box) else (0, 1)
     if isinstance(step, Background | DarkerThan):
         low, high = 0, 255
@@ -258,19 +261,16 @@ def _space_after(step: Callable[[Any], Any], space: Space[Any]) -> Space[Any]:
     return spaces.Box(lows, highs, dtype=result.dtype)
 
 
-def _example(space: Space[Any]) -> Any:
-    private = copy.deepcopy(space)  # sampling moves a space's own generator
-    private.seed(0)
-    return private.sample()
-
-
-def _space_of(example: Any) -> Space[Any]:
+def _space_of(example: Any, keeps_float64: bool) -> Space[Any]:
     """The widest space that holds values like `example`."""
     if isinstance(example, dict):
-        return spaces.Dict({key: _space_of(item) for key, item in example.items()})
+        return spaces.Dict({key: _space_of(item, keeps_float64) for key, item in example.items()})
     if isinstance(example, tuple):
-        return spaces.Tuple(map(_space_of, example))
+        return spaces.Tuple(_space_of(item, keeps_float64) for item in example)
+    if isinstance(example, str):
+        return spaces.Text(1)
     array = np.asarray(example)
     if array.dtype in (np.uint8, bool):
         return spaces.Box(0, 255 if array.dtype == np.uint8 else 1, array.shape, np.uint8)
-    return spaces.Box(-np.inf, np.inf, array.shape, np.float32)
+    is_wide = keeps_float64 and array.dtype.itemsize == 8 and not is_image(array.shape)
+    return spaces.Box(-np.inf, np.inf, array.shape, np.float64 if is_wide else np.float32)

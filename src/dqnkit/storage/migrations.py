@@ -30,6 +30,8 @@ def from_format_1(tree: Tree) -> Tree:
     """A checkpoint's state is large, so it becomes a function that converts it when it is read."""
     _add_input_limit(tree["weights"])
     tree["settings"] |= {"start_from": None}
+    if tree["kind"] == "dqn":
+        tree["settings"]["encoding"] = "plain"
     if "method" in tree:
         old = {name: tree.pop(name) for name in ("method", "loop", "budget")}
         tree["state"] = functools.partial(_state, old, tree["settings"])
