@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from dqnkit.agents.loading import load_policy as load_policy
     from dqnkit.agents.policy import Policy as Policy
     from dqnkit.agents.q_learning import QLearning as QLearning
+    from dqnkit.agents.scoring import evaluate as evaluate
     from dqnkit.backends.optimizers import Adam as Adam
     from dqnkit.backends.optimizers import RMSProp as RMSProp
     from dqnkit.errors import DqnkitError as DqnkitError
@@ -52,6 +53,7 @@ _NAMES = {
     "agents.loading": ["load", "load_policy"],
     "agents.policy": ["Policy"],
     "agents.q_learning": ["QLearning"],
+    "agents.scoring": ["evaluate"],
     "learning.schedules": ["Exponential", "Linear", "Plateau"],
     "backends.optimizers": ["Adam", "RMSProp"],
     "errors": ["DqnkitError"],

@@ -204,7 +204,7 @@ class Legacy(Unrepeatable):
 def test_no_env_can_cost_the_learner(tmp_path, caplog, env):
     dq.DQN(env, n_envs=8, **SMALL).learn(192).save(tmp_path)
     assert dq.load(tmp_path, env=env).learn(8).steps == 200
-    assert "were cut" in caplog.text
+    assert ("were cut" in caplog.text) == (env is not Legacy)  # whose episodes have just begun
 
 
 def test_loading_a_policy_leaves_a_live_module_alone(tmp_path):

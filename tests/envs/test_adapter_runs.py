@@ -93,7 +93,7 @@ def test_a_run_is_saved_when_its_emulator_dies_or_hangs(blow, message, tmp_path)
     run = Run(Config.read("airstriker", settings), tmp_path / "run")
     with pytest.raises(EnvError, match=f"emulator is lost.*{message}"):
         for _ in run:
-            emulator = run.agent._loop.pool.lanes[0].env.unwrapped._emulator
+            emulator = run.agent.envs.pool.runners[0].env.unwrapped._emulator
             os.kill(emulator.pid, getattr(signal, blow))
     with dq.load(tmp_path / "run") as saved:
         assert saved.steps == run.agent.steps > 0

@@ -33,7 +33,7 @@ def play(env, steps, **settings):
     ],
 )
 def test_a_step_is_four_frames(env, settings):
-    ale = (agent := play(env, 1, **settings))._loop.pool.lanes[0].env.unwrapped.ale
+    ale = (agent := play(env, 1, **settings)).envs.pool.runners[0].env.unwrapped.ale
     before = ale.getEpisodeFrameNumber()
     agent.learn(5)
     assert ale.getEpisodeFrameNumber() - before == 20
@@ -50,7 +50,9 @@ def test_defaults_and_resume(tmp_path, caplog):
     agent = dq.DQN("ALE/Pong-v5", replay=dq.Uniform(99), warmup=40, batch_size=2, seed=0).learn(50)
     batch = stored(agent)
     assert (batch.obs.shape[1:], batch.obs.dtype) == ((4, 84, 84), np.uint8)
-    assert agent._loop.pool.lanes[0].env.unwrapped.ale.getFloat("repeat_action_probability") == 0.25
+    assert (
+        agent.envs.pool.runners[0].env.unwrapped.ale.getFloat("repeat_action_probability") == 0.25
+    )
     agent.save(tmp_path)
     resumed = dq.load(tmp_path)
     assert_same(batch, stored(resumed))
@@ -120,3 +122,50 @@ def test_the_classic_replay_fits_in_three_and_a_half_gigabytes(name):
     assert keywords["replay"].capacity == 500_000
     columns = dq.DQN(**keywords | {"replay": dq.Uniform(500)}).core.replay.ring.columns()
     assert sum(column[0].nbytes for column in columns.values()) * 500_010 < 3.5e9
+
+
+TINY = [{"resize": [8, 8]}, "flatten"]
+
+
+@pytest.mark.parametrize("env", ["ALE/Pong-v5", "PongNoFrameskip-v4"])
+def test_a_time_limit_counts_steps(env):
+    result = play(env, 0, env_kwargs={"max_episode_steps": 12}).evaluate(1)
+    assert (result.lengths[0], result.cut, result.info["episode_frame_number"]) == (12, 0, 48)
+
+
+@pytest.mark.parametrize("kwargs", [{}, {"autoreset_mode": "SameStep"}, {"episodic_life": True}])
+def test_ales_vector_env_gives_whole_raw_scores_and_still_clips_for_the_learner(kwargs):
+    env = gym.make_vec("ALE/Asterix-v5", 2, img_height=8, img_width=8, **kwargs)
+    agent = collect(env, 0, preprocess=["flatten"])
+    progress = next(each for each in agent.train(5000) if each.episodes)
+    assert progress.mean_return >= 50
+    assert progress.mean_return % 50 == 0
+    batch = stored(agent)
+    assert set(batch.reward) == {0, 1}
+    lives = 3 if "episodic_life" in kwargs else 1
+    assert lives <= (batch.discount == 0).sum() <= 2 * lives
+    assert agent.evaluate(1, max_steps=300).mean % 50 == 0
+
+
+def test_a_vector_env_that_may_clip_unseen_is_refused():
+    from ale_py.vector_env import AtariVectorEnv
+
+    with pytest.raises(dq.DqnkitError, match=r"gym\.make_vec"):
+        dq.DQN(AtariVectorEnv("pong", 1))
+
+
+def test_a_game_that_never_serves_is_stalled_and_one_at_the_emulators_limit_is_cut():
+    result = dq.evaluate(lambda obs: 2, "ALE/Breakout-v5", 1)
+    assert (result.stalled, result.cut) == (1, 1)
+    assert result.lengths[0] < 600
+    assert "stalled" in result.warnings[0]
+    result = dq.evaluate(lambda obs: 0, gym.make("ALE/Pong-v5", max_num_frames_per_episode=80), 1)
+    assert (result.stalled, result.cut) == (0, 1)
+
+
+def test_a_later_game_resumes_exactly(tmp_path, caplog):
+    steps = {"wrappers": ["noop_start", {"time_limit": 60}], "preprocess": [{"skip": 4}, *TINY]}
+    agent = collect("ALE/Boxing-v5", 160, **steps)
+    agent.save(tmp_path)
+    assert_same(stored(dq.load(tmp_path).learn(50)), stored(agent.learn(50)))
+    assert "cut" not in caplog.text

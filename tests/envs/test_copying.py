@@ -13,7 +13,7 @@ import pytest
 from toys import Counter
 
 from dqnkit.envs import state
-from dqnkit.envs.copying import NotCopyable, copy_env, is_self_contained, portable
+from dqnkit.envs.copying import NotCopyable, Portable, copy_env, is_self_contained
 from dqnkit.envs.source import EnvSource
 from dqnkit.errors import FileError, SettingError
 
@@ -83,11 +83,12 @@ def test_an_envs_own_way_of_copying_is_used():
     "clone",
     [
         copy_env,
-        lambda env: copy.deepcopy(portable(env)),
-        lambda env: pickle.loads(pickle.dumps(portable(env))),
+        lambda env: copy.deepcopy(Portable(env)),
+        lambda env: pickle.loads(pickle.dumps(Portable(env))),
     ],
 )
 def test_a_started_lunar_lander_keeps_what_was_set_on_it(clone):
+    pytest.importorskip("Box2D")
     env = gym.make("LunarLander-v3")
     env.reset(seed=0)
     env.unwrapped.gravity = -2.0
@@ -124,7 +125,7 @@ class Draws(Counter):
 
 
 def test_only_an_env_that_reaches_nothing_is_self_contained():
-    assert all(map(is_self_contained, [Counter(), Draws(), gym.make("LunarLander-v3")]))
+    assert all(map(is_self_contained, [Counter(), Draws(), EnvSource("ALE/Pong-v5").make()]))
     assert not any(map(is_self_contained, [holding(lock=threading.Lock()), ByHandle(), Dials()]))
 
 

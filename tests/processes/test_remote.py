@@ -143,7 +143,7 @@ def test_collection_closes_the_object(tmp_path):
 def test_a_child_that_hangs_with_the_gil_dies_with_its_killed_parent():
     script = """
 import ctypes, time
-from dqnkit.envs.process import Remote
+from dqnkit.processes.remote import Remote
 
 def hang():
     print("hanging", flush=True)

@@ -125,7 +125,7 @@ def test_an_ambiguous_layout_asks(shape):
 def test_a_policy_alone_preprocesses_and_stacks_as_training_did(tmp_path):
     steps = ["grey", {"crop": [2, 30, 0, 28]}, {"resize": [14, 14]}, {"stack": 3}]
     agent = collect(Sampled(pixels(32, 32, 3)), 0, preprocess=steps)
-    shown, env = [], agent._loop.pool.lanes[0].env
+    shown, env = [], agent.envs.pool.runners[0].env
     show = env.show
     env.show = lambda: shown.append(show()) or shown[-1]
     length = next(p for p in agent.train(999)).steps

@@ -113,12 +113,11 @@ def test_predicted_and_obtained_values_agree_once_learned():
 def test_a_factory_that_shares_one_env_is_refused():
     env = Counter()
     with pytest.raises(SettingError, match="same env twice"):
-        dq.DQN(lambda: env).evaluate()
+        dq.DQN(lambda: env, n_envs=2)
 
 
 def test_an_instance_that_cannot_be_copied_asks_for_a_factory():
     env = Counter()
     env.handle = (x for x in ())
-    agent = dq.DQN(env).learn(3)
     with pytest.raises(dq.DqnkitError, match="pass a factory"):
-        agent.evaluate()
+        dq.DQN(env, n_envs=2)

@@ -2,7 +2,7 @@
 
 import logging
 import secrets
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any, ClassVar, Self
 
 from gymnasium import Space
@@ -53,9 +53,10 @@ class Agent:
         resolved = envs.resolved() if envs else {"preprocess": encoder.preprocess, "reward": reward}
         self.settings: dict[str, Any] = settings.settings() | resolved | core.resolved
         self.policy = Policy(encoder, self.actions, core.values, self.settings)
+        self.policy.envs = envs
         self._ask_tell = AskTell(core, reward)
-        self._loop = Loop(envs.training_pool(), core, settings.seed) if envs else None
-        self._evaluator = Evaluator(envs, settings.gamma, settings.seed) if envs else None
+        self._loop = Loop(envs, core, settings.seed) if envs else None
+        self._evaluator = Evaluator(encoder, self.actions, settings.gamma, settings.seed, envs)
         self._budget = 0  # the step that the last `learn` aimed for; several envs may pass it
         log.info("%s", core.describe())
         for path in encoder.text_entries:
@@ -155,24 +156,36 @@ class Agent:
         self,
         episodes: int = 10,
         *,
+        env: Any = None,
         seed: int | None = None,
         max_steps: int | None = None,
         warn: bool = True,
     ) -> Evaluation:
-        """Play whole episodes greedily, on envs of their own. Training is not affected.
+        """Play whole episodes greedily, on `env`, or else `eval_env`, or else copies of the env.
 
         With `warn`, the result's warnings are also logged.
         """
-        result = self._require_evaluator()(self.core.values.q_values, episodes, seed, max_steps)
+        result = self._evaluator(self.core.values.q_values, episodes, seed, max_steps, env)
         for warning in result.warnings if warn else ():
             log.warning("%s", warning)
         return result
 
     def baselines(
-        self, episodes: int = 10, *, seed: int | None = None, max_steps: int | None = None
+        self,
+        episodes: int = 10,
+        *,
+        seed: int | None = None,
+        max_steps: int | None = None,
+        functions: Mapping[str, Callable[..., Any]] | None = None,
     ) -> dict[str, Evaluation]:
-        """What a random policy and each constant action score on `evaluate`'s episodes."""
-        return self._require_evaluator().baselines(episodes, seed, max_steps)
+        """What random play, each constant action and `functions` score on `evaluate`'s episodes."""
+        return self._evaluator.baselines(episodes, seed, max_steps, functions)
+
+    def set_attr(self, name: str, value: Any) -> None:
+        """Set an attribute of every training env, or of its wrapper that has one. It is saved."""
+        if self.envs is None:
+            raise SettingError("this agent has no env: set the attribute on your own")
+        self.envs.set_attr(name, value)
 
     def save(self, folder: PathLike) -> None:
         """Write all that is needed to go on, for `dq.load`. Replaces an earlier save."""
@@ -184,9 +197,8 @@ class Agent:
 
     def close(self) -> None:
         """Close the envs, and end their workers."""
-        if self._loop and self._evaluator:
-            self._evaluator.close()
-            self._loop.pool.close()
+        if self.envs:
+            self.envs.close()
 
     def get_weights(self) -> dict[str, Any]:
         """The online network's `state_dict` as arrays, or the table."""
@@ -213,6 +225,10 @@ class Agent:
         if self._loop and state["loop"]:
             self._loop.set_state(state["loop"])
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.policy.envs = self.envs  # a policy that is copied leaves them behind
+
     def __enter__(self) -> Self:
         return self
 
@@ -221,8 +237,3 @@ class Agent:
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {self.core.describe()}, {self.steps:,} steps>"
-
-    def _require_evaluator(self) -> Evaluator:
-        if self._evaluator is None:
-            raise SettingError("this agent has no env of its own: pass env= to evaluate")
-        return self._evaluator

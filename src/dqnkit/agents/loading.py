@@ -22,7 +22,7 @@ from dqnkit.storage.run_folder import BEST, CHECKPOINT
 CHANGEABLE = {
     "double", "gamma", "lr", "batch_size", "max_grad_norm", "warmup", "train_every",
     "gradient_steps", "target_every", "tau", "epsilon", "exploration", "patience", "workers",
-    "device", "precision",
+    "device", "precision", "eval_env",
 }  # fmt: skip
 
 
@@ -75,12 +75,12 @@ def load_policy(path: PathLike, **parts: Any) -> Policy:
         actions = Actions(space_from_data(spaces["action"]), spaces["buttons"])
         values = settings.q_function(encoder, actions)
         values.set_weights(file.read("weights"))
-    return Policy(encoder, actions, values, saved)
+        return Policy(encoder, actions, values, saved, file.read("statistics"))
 
 
 def is_code(name: str, value: Any) -> bool:
     """Whether a saved setting stands for code. Gymnasium imports the module in `module:Env-v0`."""
-    return has_user_code(value) or (name == "env" and ":" in str(value))
+    return has_user_code(value) or (name in ("env", "eval_env") and ":" in str(value))
 
 
 def _with_user_code(file: SavedFile, names: list[str], given: dict[str, Any]) -> dict[str, Any]:

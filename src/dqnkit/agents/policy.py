@@ -1,18 +1,24 @@
 """A policy: raw observations in, greedy actions out. It needs no env."""
 
 import threading
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from dqnkit.envs.attributes import Numbers
 from dqnkit.envs.source import EnvSource
+from dqnkit.envs.statistics import freeze, with_statistics
 from dqnkit.errors import EnvError
 from dqnkit.kernels import Array
 from dqnkit.learning.actor import Actor, QFunction
 from dqnkit.rules.rule import best_actions
 from dqnkit.spaces.actions import Actions
 from dqnkit.spaces.encoding import Encoder
+from dqnkit.spaces.masks import mask_key
 from dqnkit.spaces.step_batch import STARTED, STEPPED, StepBatch
+
+if TYPE_CHECKING:
+    from dqnkit.envs.manager import EnvManager
 
 EVERY_ROW = slice(None)
 
@@ -25,16 +31,31 @@ class Policy:
     """
 
     def __init__(
-        self, encoder: Encoder, actions: Actions, values: QFunction, settings: dict[str, Any]
+        self,
+        encoder: Encoder,
+        actions: Actions,
+        values: QFunction,
+        settings: dict[str, Any],
+        statistics: Numbers | None = None,
     ) -> None:
         self.encoder, self.actions, self.values = encoder, actions, values
         self.settings = settings  # of the agent that it came from
         self._latest = _History(encoder, actions)  # the one that was reset last
+        self.envs: EnvManager | None = None  # that agent's, while they may still be training
+        self._statistics = statistics or {}
+        self._mask_key = mask_key(encoder.space, actions.space)
         self._local, self._lock = threading.local(), threading.Lock()
+
+    @property
+    def statistics(self) -> Numbers:
+        """The running statistics of training's wrappers, such as `NormalizeObservation`."""
+        return self.envs.statistics() if self.envs else self._statistics
 
     def act(self, obs: Any, mask: Any = None) -> Any:
         """The best action that `mask` allows, in the env's action space."""
         size = self.encoder.batch_size(obs)
+        if mask is None and (key := self._mask_key):
+            mask = [each[key] for each in obs] if isinstance(obs, list) else obs.get(key)
         if mask is not None:
             allowed = np.array([self.actions.mask(row) for row in (mask if size else [mask])])
             if len(allowed) != (size or 1) or not allowed.any(axis=1).all():
@@ -62,11 +83,14 @@ class Policy:
             self._latest.reset(which)
 
     def wrap(self, env: Any) -> Any:
-        """`env` with the steps of `preprocess` that act on an env: frame skip and max-pool."""
-        return EnvSource(env, preprocess=self.encoder.preprocess).wrap(env)
+        """`env` with training's frame skip and max-pool, and its running statistics, frozen."""
+        env = EnvSource(env, preprocess=self.encoder.preprocess).wrap(env)
+        freeze(env := with_statistics(env, self.statistics))
+        return env
 
     def __getstate__(self) -> dict[str, Any]:
         state = {name: value for name, value in vars(self).items() if name[0] != "_"}
+        state |= {"envs": None, "_statistics": self.statistics, "_mask_key": self._mask_key}
         return state | {"_latest": getattr(self._local, "history", self._latest)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:

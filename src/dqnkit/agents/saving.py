@@ -51,6 +51,7 @@ def policy_tree(agent: "Agent") -> dict[str, Any]:
             "action": space_to_data(agent.action_space),
             "buttons": agent.actions.buttons,
         },
+        "statistics": agent.policy.statistics,
         "steps": agent.steps,
         "weights": agent.get_weights(),
     }

@@ -65,9 +65,16 @@ def with_raw_scores(env: Any) -> Any:
     if not any(vector_kwargs(core).get(name) for name in _RAW):
         return env
     env = remade(core, **_RAW)
+    env.dqnkit_replaced = {name for name in _RAW if vector_kwargs(core).get(name)}
     for wrapper in map(copy.copy, reversed(wrappers)):
         wrapper.env, env = env, wrapper
     return env
+
+
+def replaced_in(core: Any) -> tuple[bool, bool]:
+    """Whether the env that `with_raw_scores` replaced clipped rewards, and ended at a lost life."""
+    names: set[str] = getattr(core, "dqnkit_replaced", set())
+    return "reward_clipping" in names, bool(names - {"reward_clipping"})
 
 
 def emulator_settings(core: Any) -> dict[str, Any]:

@@ -7,9 +7,10 @@ import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
 
 _LIBRARIES = {"dqnkit", "gymnasium", "ale_py", "numpy", *sys.stdlib_module_names} - {"__main__"}
-_DRAWING = {"pygame", "matplotlib", "cv2", "pyglet"}
+_HARMLESS = {"pygame", "matplotlib", "cv2", "pyglet", "logging", "warnings", "numpy", "gymnasium"}
 _CONNECTIONS = {
     "socket", "ssl", "subprocess", "http", "urllib", "xmlrpc", "requests", "httpx", "aiohttp",
     "websocket", "websockets", "grpc", "zmq", "paho", "redis", "serial", "rospy", "rclpy",
@@ -67,26 +68,39 @@ def is_users(thing: object) -> bool:
     return not (package(thing) in _LIBRARIES or "site-packages" in file or "dist-packages" in file)
 
 
-def reaches_outside(env_class: type) -> bool:
-    """Whether the class talks to something that its attributes do not hold.
+def reaches_outside(env: object) -> bool:
+    """Whether the env talks to something that its attributes do not hold.
 
-    It does if its code names a network library, or if closing it calls on a global, as
+    It does if playing it leads to a network library, or if closing it calls on a global, as
     `pybullet.disconnect(self.client)` does. Closing a window does not count.
     """
-    for _, thing in walk(env_class):
-        used = {package(thing)}
-        if isinstance(thing, FunctionType) and is_users(thing):
-            used |= _imports(thing)
-        if used & _CONNECTIONS:
-            return True
+    env_class: Any = type(env)
+    return _class_reaches_outside(env_class)
+
+
+@functools.lru_cache(64)
+def _class_reaches_outside(env_class: type) -> bool:
+    names = ["reset", "step"]
+    for name in names:  # it grows by the members that those name
+        for _, thing in walk(inspect.getattr_static(env_class, name, None)):
+            used = {package(thing)}
+            if isinstance(thing, FunctionType) and is_users(thing):
+                used |= _imports(thing)
+                names += sorted(_words(thing).intersection(dir(env_class)).difference(names))
+            if used & _CONNECTIONS:
+                return True
     for name in ("close", "__del__"):
         method = getattr(env_class, name, None)
         if isinstance(method, FunctionType) and package(method) not in ("gymnasium", "dqnkit"):
             named = globals_of(method) | closure_of(method)
             named.pop("__class__", None)  # for `super()`
-            if ({*map(package, named.values())} | _imports(method)) - _DRAWING:
+            if ({*map(package, named.values())} | _imports(method)) - _HARMLESS:
                 return True
     return False
+
+
+def _words(function: FunctionType) -> set[str]:
+    return {each.argval for each in instructions(function.__code__) if each.opcode in dis.hasname}
 
 
 def _imports(function: FunctionType) -> set[str]:
@@ -110,7 +124,7 @@ def _named_by(thing: object) -> list[tuple[str, object]]:
         ]
     if isinstance(thing, FunctionType) and is_users(thing):
         named = globals_of(thing) | closure_of(thing)
-        words = sorted({str(each.argval) for each in instructions(thing.__code__)})
+        words = sorted(_words(thing))
         for module in [each for each in named.values() if isinstance(each, ModuleType)]:
             if is_users(module):  # such as `rules.reward(...)`
                 named |= {word: vars(module)[word] for word in words if word in vars(module)}

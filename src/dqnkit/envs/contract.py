@@ -44,7 +44,7 @@ def old_api_faults(env: Any) -> list[str]:
 def _legal_action(env: Any, first: Any) -> Any:
     with suppress(Exception):
         actions = Actions(env.action_space)
-        return actions.one(int(actions.mask(MaskReader(env)(*first)).argmax()))
+        return actions.one(int(actions.mask(MaskReader(env).read(*first)).argmax()))
     return env.action_space.sample()
 
 

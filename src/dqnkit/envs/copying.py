@@ -2,6 +2,7 @@
 
 import csv
 import io
+import operator
 import os
 import pickle
 import random
@@ -17,7 +18,7 @@ import numpy as np
 from gymnasium.utils import EzPickle
 
 from dqnkit.envs import atari, code
-from dqnkit.envs.layers import is_library, layers, named_layers
+from dqnkit.envs.layers import is_library, named_layers
 from dqnkit.errors import EnvError
 
 T = TypeVar("T")
@@ -45,6 +46,8 @@ def copy_with(
 ) -> tuple[T, list[Any]]:
     """As `copy_env`, with wrappers that are still to be applied and may name the env."""
     try:
+        if outside := [each for each in named_layers(env).values() if _shares_outside(each)]:
+            raise ValueError(f"{type(outside[0]).__name__} uses something outside itself")
         copier = _Copier(env, seed, muted)
         copier.dump((env, [each if isinstance(each, FunctionType) else None for each in wrappers]))
         twin, functions = copier.load()
@@ -61,12 +64,17 @@ def is_rebuilt(thing: object) -> bool:
     return isinstance(thing, EzPickle) and type(thing).__getstate__ is EzPickle.__getstate__
 
 
+def loses_episode(env: Any) -> bool:
+    """Whether a copy needs a reset."""
+    return any(is_rebuilt(each) or atari.is_vector(each) for each in named_layers(env).values())
+
+
 def is_self_contained(env: Any) -> bool:
     """Whether stepping it touches nothing but itself, as far as its code and attributes show."""
-    for layer in layers(env):
+    for layer in named_layers(env).values():
         if not is_library(layer):
             held = _attributes(layer)
-            if code.reaches_outside(type(layer)) or not _can_copy(held, env):
+            if code.reaches_outside(layer) or not _can_copy(held, env):
                 return False
     return True
 
@@ -87,17 +95,17 @@ class Portable:
         self.env = env
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
-        return copy_env(self.env, muted=True)
+        if id(self.env) not in memo:
+            twins = named_layers(copy_env(self.env, muted=True))
+            memo |= {id(each): twins[name] for name, each in named_layers(self.env).items()}
+        return memo[id(self.env)]
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if not loses_episode(self.env):
+            return operator.getitem, ([self.env], 0)
         stream = io.BytesIO()
         _Sender(stream, self.env).dump(self.env)
         return pickle.loads, (stream.getvalue(),)
-
-
-def portable(env: Any) -> Any:
-    """What to keep in `__getstate__` for an env, so that copies have all its attributes."""
-    return Portable(env) if any(map(is_rebuilt, layers(env))) else env
 
 
 class _Sender(cloudpickle.Pickler):
@@ -263,6 +271,13 @@ def _reseeded(generator: Any, seed: int) -> Any:
     if isinstance(generator, np.random.Generator):
         return type(generator)(_reseeded(generator.bit_generator, seed))
     return type(generator)(seed)
+
+
+def _shares_outside(layer: object) -> bool:
+    """Whether a copy would play the original's simulator. A class may know how to avoid that."""
+    kind = type(layer)
+    copies_itself = hasattr(kind, "__deepcopy__") or hasattr(kind, "__setstate__")
+    return not (is_library(layer) or copies_itself) and code.reaches_outside(layer)
 
 
 def _is_shared(thing: object) -> bool:

@@ -2,12 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any, TypeAlias
+from typing import Any
 
-from gymnasium import Env, Wrapper
+from gymnasium import Space, Wrapper
 from gymnasium.vector import SyncVectorEnv, VectorEnv, VectorWrapper
 
-AnyEnv: TypeAlias = Env[Any, Any] | VectorEnv[Any, Any, Any]
+LIBRARIES = ("gymnasium", "ale_py", "dqnkit")
 CORE = "env"  # the bare env's name among the layers
 
 
@@ -36,7 +36,14 @@ def named_layers(env: Any) -> dict[str, Any]:
 
 def is_library(thing: object) -> bool:
     """Whether a layer's class is Gymnasium's, ALE's or ours, so that its ways are known."""
-    return type(thing).__module__.partition(".")[0] in ("gymnasium", "ale_py", "dqnkit")
+    return type(thing).__module__.partition(".")[0] in LIBRARIES
+
+
+def single_spaces(env: Any) -> tuple[Space[Any], Space[Any]]:
+    """The observation space and the action space of one env."""
+    if isinstance(env, VectorEnv):
+        return env.single_observation_space, env.single_action_space
+    return env.observation_space, env.action_space
 
 
 def time_limit(env: Any) -> int:

@@ -1,23 +1,33 @@
 """An agent's envs, with everything that the settings add to them. It hands out pools."""
 
+import logging
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import asdict, replace
 from typing import Any
 
 from gymnasium.vector import VectorEnv
 
-from dqnkit.envs import atari
-from dqnkit.envs.pools.local import LocalPool, Pool, WorkerPool
-from dqnkit.envs.pools.runner import EpisodeOptions
-from dqnkit.envs.pools.vector import VectorPool
-from dqnkit.envs.rewards import Reward
+from dqnkit.envs import atari, attributes
+from dqnkit.envs.attributes import Numbers, Watch
+from dqnkit.envs.fingerprint import Fingerprint
+from dqnkit.envs.layers import single_spaces, time_limit
+from dqnkit.envs.other_env import OtherEnv
+from dqnkit.envs.pools.local import LocalTrainingPool
+from dqnkit.envs.pools.pool import EpisodeOptions, Pool, TrainingPool
+from dqnkit.envs.pools.vector import VectorPool, VectorTrainingPool
+from dqnkit.envs.rewards import Clip, Reward
 from dqnkit.envs.settings import EnvSettings
 from dqnkit.envs.source import EnvSource
-from dqnkit.envs.state import layers
+from dqnkit.envs.training_env import TrainingEnv
 from dqnkit.envs.wrappers import Wrapper
 from dqnkit.errors import SettingError
+from dqnkit.kernels import derived_seed
 from dqnkit.settings.validation import build_steps
 from dqnkit.spaces.actions import Actions
 from dqnkit.spaces.preprocess import Preprocess
 
+log = logging.getLogger("dqnkit")
 MAX_BATCHED_EVALUATION = 1024
 STEP_LISTS = {"wrappers": Wrapper, "preprocess": Preprocess, "reward": Reward}
 
@@ -31,82 +41,201 @@ def source_of(settings: dict[str, Any]) -> EnvSource:
 
 class EnvManager:
     def __init__(self, settings: EnvSettings) -> None:
-        self.workers: int = settings.workers
-        reward = build_steps(settings.reward, Reward, "reward")
-        self.terms = EpisodeOptions(reward, settings.life_loss, settings.patience)
+        self.workers, self.eval_env = settings.workers, settings.eval_env
         self.source = source = source_of(settings.settings())
-        bare = source.make_bare(original=True)
-        env = source.wrap(bare)
-        self.is_vector = isinstance(env, VectorEnv)
-        if settings.preprocess is None and not self.is_vector and atari.is_atari(env):
-            only_ours = all(isinstance(wrapper, Wrapper) for wrapper in source.wrappers)
-            owns_skip = (
-                isinstance(source.env, str) and only_ours and "frameskip" not in source.kwargs
-            )
-            source.preprocess = atari.default_preprocess(env, owns_skip)
-            env = source.wrap(bare) if owns_skip else env
-
+        self.reward = build_steps(settings.reward, Reward, "reward")
+        self.options = EpisodeOptions(self.reward, settings.life_loss, settings.patience)
+        env = self._make_first(settings)
+        self.is_vector, self.is_atari = isinstance(env, VectorEnv), atari.is_atari(env)
         self.n_envs: int = env.num_envs if self.is_vector else settings.n_envs
         if self.is_vector and (self.workers or settings.n_envs not in (1, self.n_envs)):
             raise SettingError("a VectorEnv has its own size and workers: drop n_envs and workers")
-        names = getattr(env.unwrapped, "buttons", ())
-        prefix = "single_" if self.is_vector else ""
-        self.actions = Actions(getattr(env, prefix + "action_space"), settings.buttons, names)
-        self.encoder = settings.encoder(
-            getattr(env, prefix + "observation_space"), source.preprocess
-        )
-        self.time_limit: int = max(
-            vars(layer).get("_max_episode_steps") or 0 for layer in layers(env)
-        )
+        observations, actions = single_spaces(env)
+        self.actions = Actions(actions, settings.buttons, getattr(env.unwrapped, "buttons", ()))
+        self.encoder = settings.encoder(observations, source.preprocess)
+        self.time_limit = time_limit(env)
         # A user's reward step may keep state, which evaluation must not disturb.
-        self.shapes_evaluation = all(isinstance(step, Reward) for step in reward)
-        self._core = env.unwrapped
+        self.shapes_evaluation = all(isinstance(step, Reward) for step in self.reward)
+        steps = {"reward": self.reward, "preprocess": source.preprocess}
+        self.fingerprint = Fingerprint.of(env, source.env, steps, self.eval_env)
+        self.edits: list[str] = []  # how the task differs from the saved one that it goes on from
+        self._assigned: dict[str, Any] = {}
         self._first = [env]  # made to learn the spaces, and then used
+        self._eval_env: OtherEnv | None = None
+        self._games: VectorPool | None = None  # a built-in game's boards for evaluation
+        self._watch: Watch | None = None
 
     def resolved(self) -> dict[str, Any]:
         """The settings that were given in short, or left to be chosen."""
         source = self.source
+        return {"wrappers": source.wrappers, "preprocess": source.preprocess, "reward": self.reward}
+
+    def start(self, seed: int) -> TrainingPool:
+        """Make the envs for training."""
+        self.pool = self._training_pool(self._first.pop(), derived_seed(seed, "copies"))
+        self._start_watching()
+        return self.pool
+
+    def start_for_scoring(self, statistics: Numbers) -> None:
+        """Make envs that only score a saved policy, whose wrappers had these `statistics`."""
+        self.start(0).each("keep_for_scoring", statistics)
+
+    def set_attr(self, name: str, value: Any) -> None:
+        self.follow_instance()
+        self.pool.each("set_attr", name, value)
+        if self.workers and self.source.is_instance:
+            attributes.set_attr(self.source.env, name, value)
+        self._assigned[name] = value
+        self.pause()
+
+    def pause(self) -> None:
+        """The user's code runs next, and may set attributes on the instance."""
+        if self._watch:
+            self._watch.pause()
+
+    def follow_instance(self) -> None:
+        """Set on every env what the user has set on the instance since `pause`."""
+        if self._watch and (changes := self._watch.changes()):
+            self.pool.has_episodes &= all(self.pool.each("follow", changes))
+            self.pause()
+
+    def statistics(self) -> Numbers:
+        """The running statistics of the first env's wrappers."""
+        return {} if self.source.is_stock else dict(self.pool.each("statistics")[0])
+
+    def evaluation_options(self) -> EpisodeOptions:
+        """Envs play whole games, and wait at the end of each."""
+        reward = self.options.reward if self.shapes_evaluation else ()
+        return EpisodeOptions(reward, self.options.life_loss, patience=None, autoreset=False)
+
+    @contextmanager
+    def evaluation(self, most: int, seed: int) -> Iterator[Pool]:
+        """At `most` so many envs that stand for the training envs as they are now."""
+        self.follow_instance()
+        options = self.evaluation_options()
+        if self._can_batch() and not self._assigned:
+            size = min(most, MAX_BATCHED_EVALUATION)
+            if self._games is None or self._games.env.num_envs != size:
+                boards = self.source.make_batch(size)
+                self._games = VectorPool(boards, self.encoder, self.actions, options)
+            yield self._games
+            return
+        try:
+            with self.pool.evaluation(
+                min(most, self.n_envs), options, seed, self.statistics()
+            ) as pool:
+                yield pool
+        finally:
+            self.pause()
+
+    @contextmanager
+    def other(self, env: Any) -> Iterator[OtherEnv | None]:
+        """`env`, or else `eval_env`, with the agent's wrappers. None means the training env."""
+        chosen = self.eval_env if env is None else env
+        if chosen is None or self.source.is_this_instance(chosen):
+            yield None
+        elif env is None:
+            self._eval_env = self._eval_env or self._other(chosen)
+            yield self._eval_env
+        else:
+            with closing(self._other(env)) as other:
+                yield other
+
+    def get_state(self) -> dict[str, Any]:
+        """All but the open episodes. An attribute that has changed does not define the task."""
+        self.follow_instance()
+        numbers = self.pool.each("numbers")
+        changed = {
+            f"{layer.removeprefix('0/')}.{name.lstrip('_')}"
+            for each in numbers
+            for layer, names in each.items()
+            for name in names
+        }
+        changed |= {f"env.{name}" for name in self._assigned}
         return {
-            "wrappers": source.wrappers,
-            "preprocess": source.preprocess,
-            "reward": self.terms.reward,
+            "fingerprint": asdict(self.fingerprint.without(changed)),
+            "assigned": self._assigned,
+            "numbers": numbers,
+            "statistics": self.statistics() if self.is_vector else {},  # of envs in its processes
         }
 
-    def training_pool(self) -> Pool:
-        return self._pool(self.n_envs, self.terms)
+    def set_state(self, state: dict[str, Any]) -> None:
+        """All but `numbers`, which the pool sets once it has gone back to the open episodes."""
+        if state["fingerprint"]:
+            self.edits = self.fingerprint.edits_since(Fingerprint(**state["fingerprint"]))
+        if self.edits:
+            log.warning(
+                "since the save, there is a change in %s. The replay still holds what the env did "
+                "before, and earlier scores no longer count.",
+                " and in ".join(self.edits),
+            )
+        for name, value in (state["assigned"] or {}).items():
+            self.set_attr(name, value)
+        if state["statistics"]:
+            self.pool.each("set_statistics", state["statistics"])
 
-    def evaluation_size(self, episodes: int) -> int:
-        if self.is_vector:
-            return self.n_envs
-        return min(episodes, MAX_BATCHED_EVALUATION if self._can_batch() else self.n_envs)
+    def close(self) -> None:
+        other, self._eval_env = self._eval_env, None
+        if other:
+            other.close()
+        (self._first[0] if self._first else self.pool).close()
 
-    def evaluation_pool(self, size: int) -> Pool:
-        """Envs of their own that play whole games, and wait at the end of each."""
-        reward = self.terms.reward if self.shapes_evaluation else ()
-        return self._pool(
-            size, EpisodeOptions(reward, self.terms.life_loss, patience=None, autoreset=False)
-        )
+    def __getstate__(self) -> dict[str, Any]:
+        self.follow_instance()
+        unshared = {"_eval_env": None, "_games": None, "_watch": None}
+        return {"pool": self.pool} | vars(self) | unshared  # the pool copies the instance
 
-    def _pool(self, size: int, terms: EpisodeOptions) -> Pool:
-        made, self._first = self._first, []
-        parts = (self.encoder, self.actions, terms)
-        if self.is_vector:
-            return VectorPool(made[0] if made else self._another(), *parts)
-        if not self.workers and not (size > 1 and self._can_batch()):
-            return LocalPool(made + [self._another() for _ in range(size - len(made))], *parts)
-        if made and not self.source.is_instance:
-            made[0].close()
-        if self.workers:
-            return WorkerPool(self.source, *parts, size, self.workers)
-        return VectorPool(self.source.make_batch(size), *parts)
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._start_watching()
 
-    def _another(self) -> Any:
-        env = self.source.make()
-        if env.unwrapped is self._core:
-            raise SettingError("env: the factory gave the same env twice; it must make a new one")
+    def _make_first(self, settings: EnvSettings) -> Any:
+        source = self.source
+        bare = source.make_bare(original=True)
+        env = source.wrap(bare)
+        if atari.is_vector(env.unwrapped):  # the pool does what it would have done to the scores
+            clips, ends_at_lives = atari.replaced_in(env.unwrapped)
+            reward = [Clip()] * clips + self.reward
+            self.options = replace(
+                self.options, reward=reward, life_loss=settings.life_loss or ends_at_lives
+            )
+        elif settings.preprocess is None and atari.is_atari(env):
+            only_ours = all(isinstance(wrapper, Wrapper) for wrapper in source.wrappers)
+            is_id = isinstance(source.env, str)
+            owns_skip = is_id and only_ours and "frameskip" not in source.kwargs
+            source.preprocess = atari.default_preprocess(env, owns_skip)
+            env = source.wrap(bare) if owns_skip else env
         return env
 
+    def _training_pool(self, first: Any, seed: int) -> TrainingPool:
+        source, parts = self.source, (self.encoder, self.actions, self.options)
+        if self.is_vector:
+            return VectorTrainingPool(TrainingEnv(first, source), *parts)
+        if not self.workers and not (self.n_envs > 1 and self._can_batch()):
+            envs = [first] + [source.make_another(row, seed) for row in range(1, self.n_envs)]
+            if any(env.unwrapped is first.unwrapped for env in envs[1:]):
+                raise SettingError(
+                    "env: the factory gave the same env twice; it must make a new one"
+                )
+            return LocalTrainingPool([TrainingEnv(env, source) for env in envs], *parts)
+        if not source.is_instance:
+            first.close()
+        if self.workers:
+            from dqnkit.envs.pools.workers import WorkerTrainingPool
+
+            return WorkerTrainingPool(source, *parts, self.n_envs, self.workers, seed)
+        return VectorTrainingPool(TrainingEnv(source.make_batch(self.n_envs), source), *parts)
+
+    def _start_watching(self) -> None:
+        has_copies = self.workers or (self.n_envs > 1 and not self.is_vector)
+        if self.source.is_instance and has_copies:
+            self._watch = Watch(self.source.env)
+
+    def _other(self, env: Any) -> OtherEnv:
+        logs = [path for paths in self.pool.each("log_paths") for path in paths]
+        return OtherEnv(EnvSource(env, {}, self.source.wrappers, self.source.preprocess), logs)
+
     def _can_batch(self) -> bool:
-        plain_rewards = all(getattr(step, "takes_arrays", False) for step in self.terms.reward)
-        per_env = self.workers or self.terms.life_loss or self.terms.patience
+        plain_rewards = all(getattr(step, "takes_arrays", False) for step in self.reward)
+        per_env = self.workers or self.options.life_loss or self.options.patience
         return self.source.can_batch() and plain_rewards and not per_env

@@ -1,6 +1,6 @@
 """Finds an env's action mask, in any of the places where envs put it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
@@ -19,7 +19,7 @@ class MaskReader:
         self._owner = _method_owner(env)
         self._space = env.action_space
 
-    def __call__(self, obs: Any, info: dict[str, Any], is_over: bool = False) -> Any:
+    def read(self, obs: Any, info: dict[str, Any], is_over: bool = False) -> Any:
         """The mask for what the env has just returned, or None."""
         if info:
             for key in MASK_KEYS:
@@ -45,7 +45,7 @@ class VectorMaskReader:
         has_method = any(each is not None for each in [self._owner, *self._inner])
         self._beyond_info = bool(self._key or has_method or self._is_remote)
 
-    def __call__(self, obs: Any, info: dict[str, Any], over: Any) -> Sequence[Any] | None:
+    def __call__(self, obs: Any, info: dict[str, Any], over: Any) -> list[Any] | None:
         """A mask or None for each env; None if no env gives one. `over` flags ended episodes."""
         if not self._beyond_info and MASK_KEYS[0] not in info and MASK_KEYS[1] not in info:
             return None

@@ -27,6 +27,7 @@ class EnvSettings(Settings):
         patience: Give up a training episode after this many steps with no positive reward.
         n_envs: Envs stepped side by side.
         workers: Processes that share the envs, and step them during updates; 0 uses none.
+        eval_env: The env to score on, with the same `wrappers`; by default, a copy of `env`.
     """
 
     env: Any
@@ -40,6 +41,7 @@ class EnvSettings(Settings):
     patience: Count | None = None
     n_envs: Annotated[int, Field(ge=1, le=65_536)] = 1
     workers: Whole = 0
+    eval_env: Any = None
 
     def encoder(self, space: Space[Any], preprocess: Sequence[Any]) -> Encoder:
         """How the agent sees the observations of `space`. Each kind of agent has its own way."""

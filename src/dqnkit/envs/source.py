@@ -11,9 +11,9 @@ from gymnasium.vector import VectorEnv
 
 from dqnkit.envs import atari
 from dqnkit.envs.contract import NotAnEnv, old_api_faults
-from dqnkit.envs.copying import copy_env, copy_with, portable
-from dqnkit.envs.layers import layers, time_limit
-from dqnkit.envs.wrappers import FrameSkip
+from dqnkit.envs.copying import Portable, copy_env, copy_with
+from dqnkit.envs.layers import LIBRARIES, layers, time_limit
+from dqnkit.envs.wrappers import FrameSkip, Wrapper
 from dqnkit.errors import EnvError, SettingError, require
 from dqnkit.spaces.preprocess import MaxPool, Skip
 
@@ -34,19 +34,31 @@ class EnvSource:
         """A new env, with its wrappers."""
         return self.wrap(self.make_bare(**extra_kwargs))
 
-    def make_another(self, seed: int) -> Any:
-        """One more env to train on. An instance's copy draws other random numbers, from `seed`."""
-        if not self.is_instance:
-            return self.make()
-        env, wrappers = copy_with(self.env, self.wrappers, seed)
+    def make_another(self, row: int, seed: int) -> Any:
+        """Env number `row` for training. An instance's copies draw other random numbers."""
+        if not (self.is_instance and row):
+            return self.wrap(self.make_bare(original=True))
+        env, wrappers = copy_with(self.env, self.wrappers, seed + row)
         return replace(self, wrappers=wrappers).wrap(env)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"env": portable(self.env)}
+        return vars(self) | {"env": Portable(self.env)} if self.is_instance else vars(self)
 
     @property
     def is_instance(self) -> bool:
         return not isinstance(self.env, str | type) and hasattr(self.env, "step")
+
+    @property
+    def is_stock(self) -> bool:
+        """Whether it is a library's env without the user's wrappers, so a new one is equal."""
+        home = self.env.__module__ if isinstance(self.env, type) else ""
+        if self.spec and not self.spec.additional_wrappers:
+            home = self.spec.entry_point if isinstance(self.spec.entry_point, str) else ""
+        only_ours = all(isinstance(wrapper, Wrapper) for wrapper in self.wrappers)
+        return only_ours and home.partition(".")[0] in LIBRARIES
+
+    def is_this_instance(self, env: Any) -> bool:
+        return self.is_instance and env is self.env
 
     def make_bare(self, original: bool = False, **extra_kwargs: Any) -> Any:
         """A new env. For an instance that is a deep copy, unless the `original` will do."""

@@ -25,6 +25,7 @@ from dqnkit.settings import yaml_io
 from dqnkit.settings.describe import describe
 from dqnkit.storage import files
 from dqnkit.storage.run_folder import (
+    BASELINES,
     BEST,
     CHECKPOINT,
     REPORT,
@@ -128,6 +129,8 @@ class Run:
             if self.resume:
                 log.warning("%s has no checkpoint yet, so the run starts at step 0", self.folder)
             self.agent = stack.enter_context(self.config.kind(**self.keywords))
+        if self.agent.envs and self.agent.envs.edits:
+            self._set_old_scores_aside()
         if self.resume and (self.folder / BEST).exists():
             with files.SavedFile(self.folder / BEST) as file:
                 self.best = file.tree["score"]
@@ -140,6 +143,13 @@ class Run:
         self._checkpoint_at = self.state.seconds + self._checkpoint_period(0)
         if not checkpoint.exists():
             self._checkpoint()
+
+    def _set_old_scores_aside(self) -> None:
+        """They were earned on another task."""
+        self.state.score = None
+        (self.folder / BASELINES).unlink(missing_ok=True)
+        if (best := self.folder / BEST).exists():
+            best.replace(best.with_stem(f"{best.stem}-until-step-{self.agent.steps}"))
 
     def _train(self) -> Iterator["Run"]:
         train, state, agent = self.train, self.state, self.agent

@@ -44,7 +44,10 @@ class SavedPolicy:
     def evaluator(self) -> Evaluator:
         settings = {k: v for k, v in self.task_settings().items() if not has_user_code(v)}
         envs = EnvManager(self.kind.settings_type(**settings))
-        return Evaluator(envs, self.settings["gamma"], self.settings["seed"])
+        with SavedFile(self.file) as file:
+            envs.start_for_scoring(file.read("statistics"))
+        gamma, seed = self.settings["gamma"], self.settings["seed"]
+        return Evaluator(envs.encoder, envs.actions, gamma, seed, envs)
 
     def _code(self, names: list[str]) -> dict[str, Any]:
         needed = [name for name in names if is_code(name, self.settings.get(name))]

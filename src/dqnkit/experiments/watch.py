@@ -12,6 +12,7 @@ from gymnasium.vector import VectorEnv
 
 from dqnkit.envs import atari
 from dqnkit.envs.manager import source_of
+from dqnkit.envs.masks import MaskReader
 from dqnkit.errors import EnvError, MissingExtra
 from dqnkit.experiments.saved import SavedPolicy
 from dqnkit.kernels import Array, derived_seed
@@ -28,7 +29,7 @@ class Performance:
     def __init__(self, saved: SavedPolicy) -> None:
         self.policy = saved.policy()
         self.seed = derived_seed(saved.settings["seed"], "evaluation")
-        self.env = env = _rendering_env(saved)
+        self.env = env = self.policy.wrap(_rendering_env(saved))
         self.fps: float = env.metadata.get("render_fps") or DEFAULT_FPS
         skips = [step.frames for step in self.policy.encoder.preprocess if isinstance(step, Skip)]
         if atari.is_atari(env):
@@ -50,7 +51,7 @@ class Performance:
             step, score, over = 0, 0.0, False
             pictures = self._pictures(obs)
             while not over:
-                mask = info.get("action_mask")
+                mask = MaskReader(env).read(obs, info)
                 allowed = np.ones(actions.count, bool) if mask is None else actions.mask(mask)
                 q_values, action = policy.q_values(obs), policy.act(obs, mask)
                 moment = Moment(q_values, actions.index(action), allowed, step, score)

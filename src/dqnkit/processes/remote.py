@@ -3,6 +3,7 @@
 import contextlib
 import os
 import pickle
+import selectors
 import signal
 import socket
 import subprocess
@@ -19,6 +20,7 @@ from dqnkit.processes.child import ChildProcess, describe_exit
 
 START_SECONDS = 120.0  # the least time-out for building the object, which includes imports
 CLOSE_SECONDS = 5.0
+HUNG_SECONDS = 1.0  # how long a call that nobody waits for any more may still take
 
 _HEADER = 8
 _BOOT = f"import sys; sys.path[:] = sys.argv[2:]; import {__name__} as p; p.serve(int(sys.argv[1]))"
@@ -48,7 +50,7 @@ class Remote:
             ) from error
         self._timeout = timeout
         self._building = True
-        self._unanswered = False
+        self._unanswered = self._is_stuck = False
         self._failure: BaseException | None = None
         ours, theirs = socket.socketpair()
         with theirs:
@@ -93,7 +95,24 @@ class Remote:
     def close(self) -> None:
         """Call the object's own `close`, and end the process."""
         self._failure = self._failure or EnvError("The env's worker is closed. Make a new env.")
+        if (
+            self._unanswered
+            and self._finalizer.alive
+            and self._child.owned
+            and not self._has_answer()
+        ):
+            self._child.stop()  # it hangs, so it would never hear the request to close
         self._finalizer()
+
+    def is_responsive(self) -> bool:
+        """Whether a call would be heard: the process is not dead, or stuck in an earlier call."""
+        return self._failure is None and (not self._unanswered or self._has_answer())
+
+    def _has_answer(self) -> bool:
+        with selectors.DefaultSelector() as selector:
+            selector.register(self._channel.socket, selectors.EVENT_READ)
+            self._is_stuck = not selector.select(0 if self._is_stuck else HUNG_SECONDS)
+        return not self._is_stuck
 
     def _await_build(self) -> None:
         if self._building:

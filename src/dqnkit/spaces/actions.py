@@ -12,6 +12,7 @@ from gymnasium import Space, spaces
 
 from dqnkit.errors import EnvError, SettingError
 from dqnkit.kernels import Array
+from dqnkit.spaces.masks import by_dimension
 
 MAX_ACTIONS = 65_536
 
@@ -51,7 +52,9 @@ class Actions:
         raise EnvError(f"the action {action!r} is not in {self.space}")
 
     def mask(self, mask: Any) -> Array:
-        """One flag per choice. `MultiDiscrete` also takes a tuple with a mask per dimension."""
+        """One flag per choice. `MultiDiscrete` also takes one mask per dimension."""
+        if isinstance(self.space, spaces.MultiDiscrete) and self.space.nvec.sum() != self.count:
+            mask = by_dimension(mask, self.space)
         if isinstance(mask, tuple) and isinstance(self.space, spaces.MultiDiscrete):
             mask = functools.reduce(np.multiply.outer, mask)
         with suppress(TypeError, ValueError):  # text, or ragged lists

@@ -21,7 +21,7 @@ def mask_key(observations: Space[Any], actions: Space[Any]) -> str | None:
 
 def by_dimension(mask: Any, actions: Space[Any]) -> Any:
     """A `MultiDiscrete` space's masks as a tuple, if they come end to end, as in SB3."""
-    is_flat = isinstance(mask, list | np.ndarray) and np.ndim(mask) == 1
+    is_flat = isinstance(mask, list) or getattr(mask, "ndim", 0) == 1
     if isinstance(actions, spaces.MultiDiscrete) and is_flat and len(mask) == actions.nvec.sum():
         return tuple(np.split(np.asarray(mask), np.cumsum(actions.nvec)[:-1]))
     return mask

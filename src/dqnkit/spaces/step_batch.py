@@ -11,6 +11,7 @@ from dqnkit.errors import EnvError
 from dqnkit.kernels import Array
 from dqnkit.spaces.actions import Actions
 from dqnkit.spaces.encoding import Encoder, FrameWriter
+from dqnkit.spaces.masks import mask_key
 
 # Events, as bits.
 STEPPED = 1  # a real transition took place
@@ -72,10 +73,13 @@ class StepBatch:
         self.writer = FrameWriter(encoder, self.frames)
         self.last_writer = FrameWriter(encoder, self.last_frames)
         self.has_masks = False
+        self.mask_key = mask_key(encoder.space, actions.space)
 
     def observe(self, row: int, obs: Any, mask: Any, last: bool = False) -> None:
         """Take one env's observation and mask: the next to act on, or its episode's `last`."""
         (self.last_writer if last else self.writer).write(row, obs)
+        if self.mask_key and mask is None:
+            mask = obs.get(self.mask_key)
         if mask is not None or self.has_masks:
             (self.last_masks if last else self.masks)[row] = self.checked_mask(mask, last)
 

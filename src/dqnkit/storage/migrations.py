@@ -29,9 +29,10 @@ _ROW_2 = np.dtype(
 def from_format_1(tree: Tree) -> Tree:
     """A checkpoint's state is large, so it becomes a function that converts it when it is read."""
     _add_input_limit(tree["weights"])
-    tree["settings"] |= {"start_from": None}
     if tree["kind"] == "dqn":
         tree["settings"]["encoding"] = "plain"
+    tree["settings"] |= {"start_from": None, "eval_env": None}
+    tree["statistics"] = {}
     if "method" in tree:
         old = {name: tree.pop(name) for name in ("method", "loop", "budget")}
         tree["state"] = functools.partial(_state, old, tree["settings"])
@@ -68,10 +69,18 @@ def _state(old: Tree, settings: Tree, read: Read, into: Tree | None) -> Tree:
         _link_ring(core["replay"], heads, depth, n_step)
     actor = {"stacks": stacks, "actions": held[:, 0], "off_policy": True, "held": held[:, 1]}
     episodes = {"actor": actor, "totals": board["open"], "heads": heads}
+    manager: Tree = {"fingerprint": None, "assigned": {}, "numbers": None, "statistics": {}}
+    for env in loop["envs"] if isinstance(loop["envs"], list) else ():
+        env["began_with"] = {}
     return {
         "budget": old["budget"],
         "core": core,
-        "loop": {"episodes": episodes, "batch": loop["tick"], "envs": loop["envs"]},
+        "loop": {
+            "manager": manager,
+            "episodes": episodes,
+            "batch": loop["tick"],
+            "envs": loop["envs"],
+        },
         "ask_tell": [],
     }
 

@@ -27,17 +27,17 @@ class _ForGymnasium(gym.Wrapper[Any, Any, Any, Any]):
 
     def __init__(self, env: gym.Env[Any, Any], actions: Actions) -> None:
         super().__init__(env)
-        self._actions, self._read_mask = actions, MaskReader(env)
+        self._actions, self._reader = actions, MaskReader(env)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         obs, info = self.env.reset(seed=seed, options=options)
-        self._last = Step(obs, 0.0, False, False, info).with_mask(self._read_mask)
+        self._last = Step(obs, 0.0, False, False, info).with_mask(self._reader)
         return obs, {}
 
     def step(self, action: Any) -> Any:
         if self._last.mask is not None:
             action = random_action(self._actions, self._last, np.random.default_rng(0))
-        self._last = Step(*self.env.step(action)).with_mask(self._read_mask)
+        self._last = Step(*self.env.step(action)).with_mask(self._reader)
         return tuple(self._last._replace(truncated=bool(self._last.truncated), info={}))
 
 

@@ -39,11 +39,11 @@ class Step(NamedTuple):
     def mask(self) -> Any:
         return self.info.get("action_mask")
 
-    def with_mask(self, read_mask: MaskReader) -> "Step":
+    def with_mask(self, reader: MaskReader) -> "Step":
         """With its mask in `info["action_mask"]`, wherever the env has put it."""
         if not isinstance(self.info, dict):
             return self
-        mask = read_mask(
+        mask = reader.read(
             self.obs, self.info, bool(np.any(self.terminated) or np.any(self.truncated))
         )
         return self if mask is self.mask else self._replace(info=self.info | {"action_mask": mask})
@@ -106,8 +106,8 @@ def run(
     Each action joins `episode.actions` before it is taken.
     """
     obs, info = env.reset(seed=episode.seed)
-    read_mask = MaskReader(env)
-    step = Step(obs, 0.0, False, False, info).with_mask(read_mask)
+    reader = MaskReader(env)
+    step = Step(obs, 0.0, False, False, info).with_mask(reader)
     yield step
     if isinstance(script, Actions):
         random = np.random.default_rng([episode.seed or 0, 1])  # not the env's own stream
@@ -119,7 +119,7 @@ def run(
         result = env.step(_as_member(action, env.action_space))
         if fault := step_fault(result):
             raise NotAStep(fault)
-        step = Step(*result).with_mask(read_mask)
+        step = Step(*result).with_mask(reader)
         yield step
         if step.is_last:
             return

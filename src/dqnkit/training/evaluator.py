@@ -1,27 +1,41 @@
-"""Evaluates a policy, and the baselines that it should beat, on an agent's own envs."""
+"""Evaluates a policy, and the baselines that it should beat, on an agent's envs or on another."""
 
-from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
+from dqnkit.envs import atari
+from dqnkit.envs.attributes import Numbers
+from dqnkit.envs.isolation import own_randomness
+from dqnkit.envs.layers import time_limit
 from dqnkit.envs.manager import EnvManager
-from dqnkit.envs.pools.local import Pool
+from dqnkit.envs.other_env import OtherEnv
+from dqnkit.envs.pools.pool import EpisodeOptions, Pool
+from dqnkit.envs.source import EnvSource
+from dqnkit.errors import SettingError
 from dqnkit.kernels import Array, derived_seed
 from dqnkit.settings.validation import Count, Whole, convert
-from dqnkit.training.evaluation import MAX_EPISODE_STEPS, Evaluation, evaluate
+from dqnkit.spaces.actions import Actions
+from dqnkit.spaces.encoding import Encoder
+from dqnkit.training.evaluation import MAX_EPISODE_STEPS, Evaluation, Limits, play
+from dqnkit.training.players import ByFunction, Greedy, Player
 
 MAX_CONSTANT_BASELINES = 18
 
 
+@dataclass
 class Evaluator:
-    """Keeps its envs between calls, since some take seconds to make."""
+    """`statistics` are those of a policy that has no `envs`."""
 
-    def __init__(self, envs: EnvManager, gamma: float, seed: int) -> None:
-        self.envs, self.gamma = envs, float(gamma)
-        self.seed = derived_seed(seed, "evaluation")
-        self._pool: Pool | None = None
+    encoder: Encoder
+    actions: Actions
+    gamma: float
+    seed: int = 0
+    envs: EnvManager | None = None
+    statistics: Numbers = field(default_factory=dict)
 
     def __call__(
         self,
@@ -29,44 +43,82 @@ class Evaluator:
         episodes: int,
         seed: int | None = None,
         max_steps: int | None = None,
+        env: Any = None,
     ) -> Evaluation:
+        """Score the greedy policy of `q_values(stacks)`."""
+        return self.score(Greedy(q_values), episodes, seed, max_steps, env)
+
+    def score(
+        self,
+        player: Player,
+        episodes: int,
+        seed: int | None = None,
+        max_steps: int | None = None,
+        env: Any = None,
+    ) -> Evaluation:
+        """Play on `env`; or else on `eval_env`; or else on envs like the training envs."""
         episodes = convert(episodes, Count, "episodes")
-        seed = convert(self.seed if seed is None else seed, Whole, "seed")
-        limit = max(MAX_EPISODE_STEPS, self.envs.time_limit) if max_steps is None else max_steps
-        limit = convert(limit, Count, "max_steps")
-        size = self.envs.evaluation_size(episodes)
-        if self._pool is None or len(self._pool.batch.events) != size:
-            self.close()
-            self._pool = self.envs.evaluation_pool(size)
-        try:
-            result = evaluate(
-                self._pool, self.envs.encoder, q_values, episodes, seed, limit, self.gamma
-            )
-        except Exception:
-            with suppress(Exception):  # the first error is the one to report
-                self.close()
-            raise
-        return result if self.envs.shapes_evaluation else replace(result, obtained_q=np.nan)
+        seed = convert(
+            derived_seed(self.seed, "evaluation") if seed is None else seed, Whole, "seed"
+        )
+        if max_steps is not None:
+            max_steps = convert(max_steps, Count, "max_steps")
+        most = 1 if player.has_memory else episodes
+        with own_randomness(seed), self._pool(env, most, seed) as (pool, limit, is_atari):
+            if player.has_memory and len(pool.batch.events) > 1:
+                raise SettingError("a player with a reset method needs a single env")
+            limits = Limits(max_steps or max(MAX_EPISODE_STEPS, limit), limit, is_atari)
+            result = play(pool, self.encoder, player, episodes, seed, limits, float(self.gamma))
+        is_shaped = self.envs is not None and self.envs.shapes_evaluation
+        return result if is_shaped else replace(result, obtained_q=np.nan)
 
     def baselines(
-        self, episodes: int, seed: int | None = None, max_steps: int | None = None
+        self,
+        episodes: int,
+        seed: int | None = None,
+        max_steps: int | None = None,
+        functions: Mapping[str, Callable[..., Any]] | None = None,
     ) -> dict[str, Evaluation]:
-        """A random policy, and each constant action, on the episodes that a policy gets."""
-        actions = self.envs.actions
-        rng = np.random.default_rng(self.seed)
+        """A random policy, each constant action and `functions`, on a policy's own episodes."""
+        count, rng = self.actions.count, np.random.default_rng(derived_seed(self.seed, "baselines"))
+        own = {name: ByFunction(function) for name, function in (functions or {}).items()}
 
-        def preferring(index: int | None) -> Callable[[Array], Array]:
-            bonus = (np.arange(actions.count) == index).astype(np.float32)
-            return lambda stacks: rng.random((len(stacks), actions.count), np.float32) + bonus
+        def preferring(index: int | None) -> Evaluation:
+            bonus = (np.arange(count) == index).astype(np.float32)
 
-        players = {"random": preferring(None)}
-        if actions.count <= MAX_CONSTANT_BASELINES:
-            players |= {
-                f"always {choice}": preferring(i) for i, choice in enumerate(actions.choices)
-            }
-        return {name: self(player, episodes, seed, max_steps) for name, player in players.items()}
+            def values(stacks: Array) -> Array:
+                return np.asarray(rng.random((len(stacks), count), np.float32) + bonus)
+
+            return self(values, episodes, seed, max_steps)
+
+        results = {"random": preferring(None)}
+        for index, choice in enumerate(self.actions.choices * (count <= MAX_CONSTANT_BASELINES)):
+            result = preferring(index)
+            is_constant = result.action_shares[index] == 1  # a mask may have forbidden it
+            results[f"always {choice}" if is_constant else f"{choice} if allowed"] = result
+        return results | {
+            name: self.score(each, episodes, seed, max_steps) for name, each in own.items()
+        }
 
     def close(self) -> None:
-        pool, self._pool = self._pool, None
-        if pool:
-            pool.close()
+        if self.envs:
+            self.envs.close()
+
+    @contextmanager
+    def _pool(self, env: Any, most: int, seed: int) -> Iterator[tuple[Pool, int, bool]]:
+        """A pool, with its envs' time limit and whether they are Atari games."""
+        envs = self.envs
+        with envs.other(env) if envs else self._other(env) as other:
+            if other:
+                options = envs.evaluation_options() if envs else EpisodeOptions(autoreset=False)
+                statistics = envs.statistics() if envs else self.statistics
+                with other.pool(self.encoder, self.actions, options, statistics) as pool:
+                    yield pool, time_limit(other.env), atari.is_atari(other.env)
+            elif envs:
+                with envs.evaluation(most, seed) as pool:
+                    yield pool, envs.time_limit, envs.is_atari
+
+    def _other(self, env: Any) -> closing[OtherEnv]:
+        if env is None:
+            raise SettingError("this agent has no env of its own: pass env= to evaluate")
+        return closing(OtherEnv(EnvSource(env, preprocess=self.encoder.preprocess)))

@@ -1,10 +1,12 @@
 """The client of the core that plays the agent's own envs."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from dqnkit.envs.pools.local import Pool
+from dqnkit.envs import state as env_state
+from dqnkit.envs.manager import EnvManager
+from dqnkit.envs.pools.pool import PoolState
 from dqnkit.errors import DivergenceError, EnvError
 from dqnkit.kernels import Array, derived_seed
 from dqnkit.learning.core import Core
@@ -19,15 +21,15 @@ SEEDS = 2**30  # some envs take no larger seed
 
 
 class Loop:
-    def __init__(self, pool: Pool, core: Core, seed: int) -> None:
-        self.pool, self.core, self.seed = pool, core, seed
-        self.episodes = OpenEpisodes(pool.batch, core.encoder)
-        self.has_episodes = False  # open ones: not at first, nor after a step that failed
+    def __init__(self, envs: EnvManager, core: Core, seed: int) -> None:
+        self.envs, self.pool, self.core, self.seed = envs, envs.start(seed), core, seed
+        self.episodes = OpenEpisodes(self.pool.batch, core.encoder)
 
     def run(self, until: int) -> Iterator[Progress]:
         """Step until `until`, yielding whenever episodes end. State is whole at every yield."""
         held = HeldSignals()
         while self.core.scoreboard.steps < until:
+            self.envs.follow_instance()
             with held:
                 finished = self._play(until, held)
             yield self.core.progress(finished)
@@ -36,10 +38,10 @@ class Loop:
         """Step until episodes end, and give them; or for a while."""
         pool, core, episodes, board = self.pool, self.core, self.episodes, self.core.scoreboard
         try:
-            if not self.has_episodes:
+            if not pool.has_episodes:
                 pool.reset(self._env_seed())
                 core.observe(episodes)
-                self.has_episodes = True
+                pool.has_episodes = True
             for _ in range(REPORT_EVERY):
                 pool.send(core.choose(episodes))
                 core.learn(board.steps + pool.live)  # while workers step
@@ -49,13 +51,15 @@ class Loop:
                 if board.steps >= until or held.caught:
                     break
         except BaseException as error:
-            when = f"at step {board.steps + self.has_episodes}"
-            self.has_episodes = False
+            when = f"at step {board.steps + pool.has_episodes}"
+            pool.has_episodes = False
             if isinstance(error, EnvError | DivergenceError):
                 error.args = (f"{when}: {error}",)
             else:
                 error.add_note(f"dqnkit was {when}")
             raise
+        finally:
+            self.envs.pause()
         return NO_EPISODES
 
     def _env_seed(self) -> int:
@@ -69,31 +73,43 @@ class Loop:
         return derived_seed(self.seed, "envs", steps)
 
     def get_state(self) -> dict[str, Any]:
+        manager, pool = self.envs.get_state(), self.pool
+        for name in ("assigned", "numbers"):
+            manager[name] = _savable(manager[name].copy, "the env's attributes are not saved")
+        lost = "open episodes are not saved, and will be cut on resume"
         return {
+            "manager": manager,
             "episodes": self.episodes.get_state(),
-            "batch": self.pool.batch.get_state() if self.has_episodes else None,
-            "envs": self._env_states() if self.has_episodes else None,
+            "batch": pool.batch.get_state() if pool.has_episodes else None,
+            "envs": _savable(pool.get_state, lost) if pool.has_episodes else None,
         }
 
-    def _env_states(self) -> Any:
-        try:
-            states = self.pool.get_state()
-            files.require_savable(states, "the env's state")
-        except Exception as error:  # no reason to lose the learner too
-            log.warning("open episodes are not saved, and will be cut on resume: %s", error)
-            return None
-        return states
-
     def set_state(self, state: dict[str, Any]) -> None:
+        manager, batch = env_state.unpacked(state["manager"]), state["batch"]
+        self.envs.set_state(manager)
         self.episodes.set_state(state["episodes"])
-        cut = int((self.episodes.totals[:, 1] > 0).sum())
-        if state["batch"] is not None:
-            cut = self.pool.set_state(state["envs"], state["batch"], self._env_seed())
-            self.has_episodes = True
+        envs = env_state.unpacked(state["envs"])
+        saved = PoolState(numbers=manager["numbers"], batch=batch, envs=envs)
+        cut = self.pool.set_state(saved, self._env_seed())
+        self.envs.pause()
+        self.pool.has_episodes = batch is not None
+        if self.pool.has_episodes:
             self.core.observe(self.episodes)
+        else:
+            cut = int((self.episodes.totals[:, 1] > 0).sum())
         if cut:
             log.warning(
                 "%d open episode(s) could not be restored and were cut; the learner and its "
                 "replay are whole. An env with get_state() and set_state() resumes exactly.",
                 cut,
             )
+
+
+def _savable(get_state: Callable[[], Any], warning: str) -> Any:
+    try:
+        state = env_state.packed(get_state())
+        files.require_savable(state, "the env's state")
+    except Exception as error:  # no reason to lose the learner too
+        log.warning("%s: %s", warning, error)
+        return None
+    return state

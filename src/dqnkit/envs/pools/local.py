@@ -1,14 +1,16 @@
-"""Pools step several envs at once: in this process, or split among worker processes."""
+"""Pools of envs in this process."""
 
-import functools
-from collections.abc import Sequence
-from typing import Any, NoReturn, Protocol
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any, NoReturn
 
-import numpy as np
-
+from dqnkit.envs.attributes import Numbers
 from dqnkit.envs.contract import old_api_faults
-from dqnkit.envs.pools.runner import EnvRunner, EpisodeOptions
-from dqnkit.envs.source import EnvSource
+from dqnkit.envs.copying import is_self_contained, loses_episode
+from dqnkit.envs.pools.pool import EpisodeOptions, PoolState
+from dqnkit.envs.pools.resuming import ResumingRunner
+from dqnkit.envs.pools.runner import EnvRunner
+from dqnkit.envs.training_env import TrainingEnv
 from dqnkit.errors import DqnkitError, EnvError
 from dqnkit.kernels import Array
 from dqnkit.spaces.actions import Actions
@@ -16,152 +18,122 @@ from dqnkit.spaces.encoding import Encoder
 from dqnkit.spaces.step_batch import IDLE, StepBatch
 
 
-class Pool(Protocol):
-    batch: StepBatch
-    live: int  # how many real transitions the next step makes
-
-    def reset(self, seed: int | None) -> None:
-        """Start an episode in every env. Env i gets `seed + i`."""
-
-    def send(self, actions: Array) -> None:
-        """Begin a step. Workers go on with it while the caller learns."""
-
-    def receive(self) -> None:
-        """Finish the step, and fill `batch`."""
-
-    def get_state(self) -> Any: ...
-
-    def set_state(self, state: Any, batch: dict[str, Array], seed: int) -> int:
-        """Restore envs and `batch`. Those that cannot be restored start anew; gives how many."""
-
-    def close(self) -> None: ...
-
-
 class LocalPool:
     def __init__(
-        self, envs: Sequence[Any], encoder: Encoder, actions: Actions, terms: EpisodeOptions
+        self, envs: Sequence[Any], encoder: Encoder, actions: Actions, options: EpisodeOptions
     ) -> None:
         self.batch = StepBatch(encoder, actions, len(envs))
         self.live = len(envs)
-        self.lanes = [EnvRunner(env, self.batch, row, terms) for row, env in enumerate(envs)]
+        self.runners: Sequence[EnvRunner] = [
+            EnvRunner(env, self.batch, row, options) for row, env in enumerate(envs)
+        ]
         self._chosen: list[int] = []
 
     def reset(self, seed: int | None) -> None:
-        for lane in self.lanes:
+        self.batch.final_info.clear()
+        for runner in self.runners:
             try:
-                lane.start(None if seed is None else seed + lane.row)
+                runner.start(None if seed is None else seed + runner.row)
             except (TypeError, ValueError, AttributeError) as error:
-                _explain(error, lane.env)
+                _explain(error, runner.env)
 
     def send(self, actions: Array) -> None:
         self._chosen = actions.tolist()
 
     def receive(self) -> None:
-        for lane in self.lanes:
+        for runner in self.runners:
             try:
-                if (action := self._chosen[lane.row]) == IDLE:
-                    self.batch.events[lane.row] = 0
+                if (action := self._chosen[runner.row]) == IDLE:
+                    self.batch.events[runner.row] = 0
                 else:
-                    lane.step(action)
+                    runner.step(action)
             except (TypeError, ValueError, AttributeError) as error:
-                _explain(error, lane.env)
-
-    def get_state(self) -> Any:
-        return [lane.get_state() for lane in self.lanes]
-
-    def set_state(self, state: Any, batch: dict[str, Array], seed: int) -> int:
-        failed = [
-            lane
-            for lane in self.lanes
-            if not (
-                isinstance(state, list)
-                and lane.set_state(state[lane.row], batch["frames"][lane.row])
-            )
-        ]
-        self.batch.set_state(batch)
-        self.batch.events[:] = 0
-        for lane in failed:
-            lane.start(seed + lane.row)
-        return len(failed)
-
-    def close(self) -> None:
-        for lane in self.lanes:
-            lane.env.close()
-
-
-class WorkerPool:
-    """Gives each worker process a `LocalPool` with its share of the envs."""
-
-    def __init__(
-        self,
-        source: EnvSource,
-        encoder: Encoder,
-        actions: Actions,
-        terms: EpisodeOptions,
-        size: int,
-        workers: int,
-    ) -> None:
-        from dqnkit.processes.remote import Remote
-
-        self.batch = StepBatch(encoder, actions, size)
-        self.live = size
-        shares = np.array_split(np.arange(size), min(workers, size))
-        build = functools.partial(_Share, source, encoder, actions, terms)
-        self._workers = [
-            (slice(int(rows[0]), int(rows[-1]) + 1), Remote(functools.partial(build, len(rows))))
-            for rows in shares
-        ]
-
-    def reset(self, seed: int | None) -> None:
-        for rows, worker in self._workers:
-            worker.send("run", "reset", None if seed is None else seed + rows.start)
-        self.receive()
-
-    def send(self, actions: Array) -> None:
-        for rows, worker in self._workers:
-            worker.send("run", "step", actions[rows].tolist())
-
-    def receive(self) -> Any:
-        results = []
-        for rows, worker in self._workers:
-            result, batch = worker.receive()
-            self.batch.set_state(batch, rows)
-            results.append(result)
-        return results
-
-    def get_state(self) -> Any:
-        return [lane for _, worker in self._workers for lane in worker.call("get_state")]
-
-    def set_state(self, state: Any, batch: dict[str, Array], seed: int) -> int:
-        for rows, worker in self._workers:
-            lanes = state[rows] if isinstance(state, list) else None
-            share = {name: array[rows] for name, array in batch.items()}
-            worker.send("run", "set_state", lanes, share, seed + rows.start)
-        return int(sum(self.receive()))
-
-    def close(self) -> None:
-        for _, worker in self._workers:
-            worker.close()
-
-
-class _Share(LocalPool):
-    def __init__(
-        self,
-        source: EnvSource,
-        encoder: Encoder,
-        actions: Actions,
-        terms: EpisodeOptions,
-        size: int,
-    ) -> None:
-        envs = [source.make() for _ in range(size)]
-        super().__init__(envs, encoder, actions, terms)
+                _explain(error, runner.env)
 
     def step(self, actions: list[int]) -> None:
         self._chosen = actions
         self.receive()
 
-    def run(self, method: str, *args: Any) -> tuple[Any, dict[str, Array]]:
-        return getattr(self, method)(*args), self.batch.get_state()
+    def observations(self) -> list[Any]:
+        return [runner.obs for runner in self.runners]
+
+
+class LocalTrainingPool(LocalPool):
+    runners: Sequence[ResumingRunner]
+
+    def __init__(
+        self,
+        envs: Sequence[TrainingEnv],
+        encoder: Encoder,
+        actions: Actions,
+        options: EpisodeOptions,
+    ) -> None:
+        super().__init__([each.env for each in envs], encoder, actions, options)
+        self.envs, self.encoder, self.options = envs, encoder, options
+        self.has_episodes = False
+        self._make_runners()
+
+    def each(self, method: str, *args: Any) -> list[Any]:
+        return [getattr(env, method)(*args) for env in self.envs]
+
+    @contextmanager
+    def evaluation(
+        self, size: int, options: EpisodeOptions, seed: int, statistics: Numbers
+    ) -> Iterator[LocalPool]:
+        with ExitStack() as stack:
+            envs = []
+            for row, each in enumerate(self.envs[:size]):
+                envs.append(stack.enter_context(each.for_evaluation(seed + row, statistics)))
+                self.has_episodes &= envs[-1] is not each.env
+            yield LocalPool(envs, self.encoder, self.batch.actions, options)
+
+    def get_state(self) -> Any:
+        return [runner.get_state() for runner in self.runners]
+
+    def set_state(self, state: PoolState, seed: int) -> int:
+        saved, batch, failed = state["envs"], state["batch"], []
+        for row, runner in enumerate(self.runners):
+            numbers = state["numbers"][row] if state["numbers"] else {}
+            episode = saved[row] if isinstance(saved, list) else None
+            if not (batch and episode and runner.set_state(episode, batch["frames"][row], numbers)):
+                failed.append(runner)
+                if numbers and is_self_contained(runner.env):
+                    runner.start(seed + row)  # a first reset may build what the numbers describe
+            runner.owner.set_numbers(numbers)
+        if batch:
+            self.batch.set_state(batch)
+            self.batch.events[:] = 0
+            self.batch.final_info.clear()
+            for runner in failed:
+                runner.start(seed + runner.row)
+        return len(failed)
+
+    def close(self) -> None:
+        self.each("close")
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy gets new runners. They take over, or go back to, each open episode."""
+        state = vars(self) | {"runners": [each.progress() for each in self.runners]}
+        if self.has_episodes and loses_episode(self.envs[0].env):
+            batch = {name: array.copy() for name, array in self.batch.get_state().items()}
+            state["saved"] = PoolState(
+                numbers=self.each("numbers"), batch=batch, envs=self.get_state()
+            )
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        saved = state.pop("saved", None)
+        vars(self).update(state)
+        self._make_runners()
+        for runner, progress in zip(self.runners, state["runners"], strict=True):
+            vars(runner).update(progress)
+        if saved:
+            self.has_episodes = self.set_state(saved, 0) == 0
+
+    def _make_runners(self) -> None:
+        self.runners = [
+            ResumingRunner(env, self.batch, row, self.options) for row, env in enumerate(self.envs)
+        ]
 
 
 def _explain(error: Exception, env: Any) -> NoReturn:

@@ -80,7 +80,7 @@ class Runner:
         """About how many bytes the run will come to hold."""
         settings = self._runnable.keywords()
         envs = EnvManager(self.config.kind.settings_type(**settings | {"workers": 0}))
-        envs.evaluation_pool(1).close()
+        envs.close()
         if "replay" in settings:
             row = envs.encoder.frame_bytes + envs.actions.count + ROW_OVERHEAD
             held = settings["replay"].capacity * row

@@ -1,0 +1,284 @@
+"""The attributes of an env and its wrappers: which have changed, and their numbers as data."""
+
+import copy
+import pickle
+import zlib
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
+from types import ModuleType
+from typing import Any, NamedTuple, TypeAlias
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
+
+from dqnkit.envs.layers import CORE, is_library, layers, named_layers
+from dqnkit.errors import SettingError
+from dqnkit.settings.validation import suggest
+
+Numbers: TypeAlias = dict[str, dict[str, Any]]  # layer -> attribute -> plain data
+FIELDS = "__fields__"  # marks the attributes of an object, such as a running mean
+SAVED_ITEMS, WATCHED_ITEMS = 100_000, 200  # in one attribute; 64 numbers of an array are one item
+_SCALARS = (bool, int, float, np.bool_, np.integer, np.floating)
+_SIMPLE = (*_SCALARS, str, type(None))
+_UNSET = repr(None)  # the mark of an attribute that is not there
+_GYMNASIUMS = ("_np_random", "_ezpickle", "_saved_kwargs", "_cached_spec")
+_OPAQUE = (gym.Env, VectorEnv, gym.Space, EnvSpec, ModuleType)
+
+
+class NotPlain(Exception):
+    """A value is not made of numbers, or is too large."""
+
+
+def plain(value: Any, items: int = SAVED_ITEMS, text: bool = False) -> Any:
+    """A copy of `value` as numbers, arrays, lists and dicts. Of an object, its fields that are."""
+
+    def visit(node: Any, depth: int) -> Any:
+        nonlocal items
+        if node is None or isinstance(node, _SCALARS) or (text and isinstance(node, str)):
+            return node
+        is_array = isinstance(node, np.ndarray) and node.dtype.kind in "biuf"
+        is_container = isinstance(node, dict | list | tuple | deque)
+        items -= node.size // 64 if is_array else len(node) if is_container else 1
+        if items < 0 or depth > 4:
+            raise NotPlain
+        if is_array:
+            return np.array(node)
+        if isinstance(node, dict):
+            keys = (key if isinstance(key, str) else visit(key, depth + 1) for key in node)
+            return dict(zip(keys, (visit(each, depth + 1) for each in node.values()), strict=True))
+        if is_container:
+            return (tuple if type(node) is tuple else list)(visit(each, depth + 1) for each in node)
+        if callable(node) or isinstance(node, _OPAQUE) or not hasattr(node, "__dict__"):
+            raise NotPlain
+        fields = {}
+        for name, field in vars(node).items():
+            with suppress(NotPlain):
+                fields[name] = visit(field, depth + 1)
+        return {FIELDS: fields}
+
+    try:
+        return visit(value, 0)
+    except TypeError:  # a key that became a list
+        raise NotPlain from None
+
+
+def digest(data: Any) -> int:
+    return zlib.crc32(pickle.dumps(data))
+
+
+def scalars(attributes: Mapping[str, Mapping[str, Any]]) -> Numbers:
+    """The single numbers in each layer's `vars`."""
+    return {
+        layer: {
+            name: value
+            for name, value in values.items()
+            if isinstance(value, _SCALARS) and not name.startswith(_GYMNASIUMS)
+        }
+        for layer, values in attributes.items()
+    }
+
+
+def same(first: Any, second: Any) -> bool:
+    """Whether two values that `plain` gave are equal."""
+    try:
+        np.testing.assert_equal(first, second)
+    except (AssertionError, ValueError):
+        return False
+    return True
+
+
+def restore(env: Any, numbers: Numbers) -> None:
+    """Give the layers their numbers back. Those of layers that `env` lacks are left out."""
+    for name, layer in named_layers(env).items():
+        restore_fields(layer, numbers.get(name, {}))
+
+
+def restore_fields(owner: Any, fields: dict[str, Any]) -> None:
+    """All of them, or none if some belong to objects that `owner` does not have."""
+    if _fits(owner, {FIELDS: fields}):
+        _restored(owner, {FIELDS: fields})
+
+
+def _fits(now: Any, data: Any) -> bool:
+    if isinstance(data, dict):
+        if FIELDS in data:
+            return hasattr(now, "__dict__") and _fits(vars(now), data[FIELDS])
+        olds = now if isinstance(now, dict) else {}
+        return all(_fits(olds.get(key), item) for key, item in data.items())
+    if isinstance(data, list | tuple):
+        others = iter(now if isinstance(now, list | tuple | deque) else ())
+        return all(_fits(next(others, None), item) for item in data)
+    return True
+
+
+def _restored(now: Any, data: Any) -> Any:
+    """`data` in the form of `now`, and in its place if that can be done, since it may be shared."""
+    if isinstance(data, dict) and FIELDS in data:
+        for name, field in data[FIELDS].items():
+            vars(now)[name] = _restored(vars(now).get(name), field)
+        return now
+    if isinstance(data, np.ndarray):
+        is_alike = isinstance(now, np.ndarray) and (now.shape, now.dtype) == (
+            data.shape,
+            data.dtype,
+        )
+        if not (is_alike and now.flags.writeable):
+            return data.copy()
+        now[...] = data
+        return now
+    if isinstance(data, dict):
+        now = now if isinstance(now, dict) else {}
+        entries = {key: _restored(now.get(key), item) for key, item in data.items()}
+        now.clear()
+        now.update(entries)
+        return now
+    if isinstance(data, list | tuple):
+        olds = iter(now if isinstance(now, list | tuple | deque) else ())
+        items = [_restored(next(olds, None), item) for item in data]
+        if isinstance(now, list | deque):
+            now.clear()
+            now.extend(items)
+            return now
+        is_named = hasattr(now, "_make") and len(now) == len(items)
+        return now._make(items) if is_named else type(data)(items)
+    return data
+
+
+class Baseline:
+    """Remembers the numbers that an env was made with. Those that change are its state."""
+
+    def __init__(self, env: Any) -> None:
+        self._digests: dict[tuple[str, str], int] = {}
+        self._scalars: Numbers = {}
+        for layer, name, data in _numbers(env, None):
+            self._digests[layer, name] = digest(data)
+            if isinstance(data, _SCALARS):
+                self._scalars.setdefault(layer, {})[name] = data
+
+    def changed(self, env: Any, only: Collection[str] | None = None) -> Numbers:
+        """In all layers, or `only` in some."""
+        return self._changed_among(_numbers(env, only))
+
+    def changed_scalars(self, attributes: Mapping[str, Mapping[str, Any]]) -> Numbers:
+        """Among what each layer's `vars` held at some moment."""
+        found = scalars(attributes).items()
+        return self._changed_among((layer, *each) for layer, own in found for each in own.items())
+
+    def rewind(self, env: Any, changed: Numbers) -> None:
+        """Go back to the moment at which `changed_scalars` gave `changed`."""
+        for name, layer in named_layers(env).items():
+            if not is_library(layer):
+                first = self._scalars.get(name, {}).items()
+                # A flag may say that something has been built since, which is still so.
+                numbers = {key: value for key, value in first if not isinstance(value, bool)}
+                vars(layer).update(numbers | changed.get(name, {}))
+
+    def _changed_among(self, numbers: Iterable[tuple[str, str, Any]]) -> Numbers:
+        found: Numbers = {}
+        for layer, name, data in numbers:
+            if self._digests.get((layer, name)) != digest(data):
+                found.setdefault(layer, {})[name] = data
+        return found
+
+
+def _numbers(env: Any, only: Collection[str] | None) -> Iterator[tuple[str, str, Any]]:
+    """Of the libraries' wrappers, only the normalisers keep anything from episode to episode."""
+    chosen = {
+        name: layer
+        for name, layer in named_layers(env).items()
+        if (only is None or name in only)
+        and (name.endswith(CORE) or "Normalize" in name or not is_library(layer))
+        and not isinstance(layer, SyncVectorEnv | AsyncVectorEnv)
+    }
+    for layer, name, value in _attributes(chosen):
+        with suppress(NotPlain):
+            yield layer, name, plain(value)
+
+
+class Change(NamedTuple):
+    """An attribute that the user has set."""
+
+    layer: str
+    name: str
+    value: Any
+    given: Any  # a mark of the value that the user gave it before
+    owner: Any  # the layer that has it already; None in another process
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Change, (*self[:-1], None)
+
+    def apply(self, env: Any) -> bool:
+        """Make it in another env. False if that had changed it itself, as its episode's state."""
+        layer = named_layers(env).get(self.layer)
+        if layer is None or layer is self.owner:
+            return True
+        is_setting = _mark(vars(layer).get(self.name)) == self.given
+        vars(layer)[self.name] = _own_copy(self.value)
+        return bool(is_setting)
+
+
+class Watch:
+    """Notices what the user sets on an env while training is paused."""
+
+    def __init__(self, env: Any) -> None:
+        self._layers = named_layers(env)
+        self.pause()
+        self._given = {key: mark for key, (_, mark) in self._seen.items()}
+
+    def pause(self) -> None:
+        self._seen = {
+            (layer, name): (value, _mark(value)) for layer, name, value in _attributes(self._layers)
+        }
+
+    def changes(self) -> list[Change]:
+        found = []
+        for layer, name, value in _attributes(self._layers):
+            (old, before), mark = self._seen.get((layer, name), (None, _UNSET)), _mark(value)
+            if mark != before or (value is not old and not isinstance(value, _SIMPLE)):
+                given, self._given[layer, name] = self._given.get((layer, name), _UNSET), mark
+                found.append(Change(layer, name, value, given, self._layers[layer]))
+        return found
+
+
+def set_attr(env: Any, name: str, value: Any) -> None:
+    """Set `name` on the outermost layer that has it."""
+    for layer in layers(env):
+        if isinstance(layer, SyncVectorEnv):
+            for inner in layer.envs:
+                set_attr(inner, name, value)
+            return
+        if isinstance(layer, AsyncVectorEnv) and all(layer.call("has_wrapper_attr", name)):
+            layer.set_attr(name, [value] * layer.num_envs)
+            return
+        if hasattr(layer, name):
+            setattr(layer, name, _own_copy(value))
+            return
+    known = sorted({key for layer in layers(env) for key in vars(layer) if key[0] != "_"})
+    raise SettingError(f"set_attr: the env has no attribute {name!r}; {suggest(name, known)}")
+
+
+def _own_copy(value: Any) -> Any:
+    """Each env gets its own list or array, since it may change it."""
+    return copy.deepcopy(value) if isinstance(value, list | dict | set | np.ndarray) else value
+
+
+def _attributes(layers: dict[str, Any]) -> Iterator[tuple[str, str, Any]]:
+    for layer, thing in layers.items():
+        for name, value in list(vars(thing).items()):
+            if not name.startswith(_GYMNASIUMS):
+                yield layer, name, value
+
+
+def _mark(value: Any) -> Any:
+    """Equal for equal values, in any process; None for a large value, or one that is no data."""
+    if isinstance(value, _SIMPLE):
+        return repr(value)
+    if isinstance(value, _OPAQUE):
+        return None
+    try:
+        return digest(plain(value, WATCHED_ITEMS, text=True))
+    except NotPlain:
+        return None

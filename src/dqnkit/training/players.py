@@ -1,0 +1,73 @@
+"""What chooses the actions of an evaluation: Q-values, or a user's function."""
+
+import inspect
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, Protocol
+
+import numpy as np
+
+from dqnkit.envs.pools.pool import Pool
+from dqnkit.errors import SettingError
+from dqnkit.kernels import Array, lean_kernel
+from dqnkit.rules.rule import best_action
+from dqnkit.spaces.step_batch import IDLE
+
+
+class Player(Protocol):
+    has_memory: bool  # so that it can play only one episode at a time
+
+    def reset(self) -> None:
+        """Episodes begin."""
+
+    def choose(self, pool: Pool, stacks: Array, playing: Array, chosen: Array) -> Array | None:
+        """Put an action's index in `chosen` for each env that is `playing`. Gives any Q-values."""
+
+
+class Greedy:
+    has_memory = False
+
+    def __init__(self, q_values: Callable[[Array], Array]) -> None:
+        self.q_values = q_values
+
+    def reset(self) -> None:
+        pass
+
+    def choose(self, pool: Pool, stacks: Array, playing: Array, chosen: Array) -> Array | None:
+        values = self.q_values(stacks)
+        _choose(values, pool.batch.masks, playing, chosen)
+        return values
+
+
+class ByFunction:
+    """A function from a raw observation to an action. It may also take a `mask`, by that name."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        if not callable(function) or inspect.isclass(function):
+            raise SettingError(
+                "a player is an agent, a policy, or a function from an observation to an action, "
+                f"not {function!r:.60}"
+            )
+        self.function, self.takes_mask = function, False
+        self._owner = getattr(function, "__self__", function)  # as in `policy.act`
+        self.has_memory = callable(getattr(self._owner, "reset", None))
+        with suppress(ValueError):  # a built-in has no signature
+            self.takes_mask = "mask" in inspect.signature(function).parameters
+
+    def reset(self) -> None:
+        if self.has_memory:
+            self._owner.reset()  # type: ignore[union-attr]
+
+    def choose(self, pool: Pool, stacks: Array, playing: Array, chosen: Array) -> Array | None:
+        batch, observations = pool.batch, pool.observations()
+        chosen[:] = IDLE
+        for row in np.flatnonzero(playing).tolist():
+            mask = {"mask": batch.masks[row].copy()} if self.takes_mask else {}
+            chosen[row] = batch.actions.index(self.function(observations[row], **mask))
+        return None
+
+
+@lean_kernel
+def _choose(values: Array, masks: Array, playing: Array, chosen: Array) -> None:
+    for row in range(len(chosen)):
+        chosen[row] = best_action(values, row, masks, row) if playing[row] else IDLE
