@@ -71,28 +71,41 @@ def test_weights_enter_the_loss_and_its_gradient():
     assert errors.tolist() == [3, 1]
 
 
+def slow_projection(rule, chooser, target, reward, discount, mask):
+    support = torch.linspace(rule.v_min, rule.v_max, rule.atoms, dtype=torch.double)
+    best = (chooser.softmax(1) @ support).masked_fill(~mask, -torch.inf).argmax()
+    moved = (reward + discount * support).clamp(rule.v_min, rule.v_max)
+    nearness = (1 - (moved - support[:, None]).abs() / (support[1] - support[0])).clamp(0, 1)
+    return nearness @ target[best].softmax(0)
+
+
+def slow_priority(rule, online, *others):
+    if isinstance(rule, dq.Categorical):
+        return F.kl_div(online.log_softmax(0), slow_projection(rule, *others), reduction="sum")
+    if isinstance(rule, dq.Scalar):
+        return slow_loss(dq.Scalar(), online, *others).sqrt()
+    return slow_loss(rule, online, *others)
+
+
 def slow_loss(rule, online, chooser, target, reward, discount, mask):
     """One transition's loss, from the papers' formulas. `online` is the taken action's row."""
     if isinstance(rule, dq.Categorical):
-        support = torch.linspace(rule.v_min, rule.v_max, rule.atoms, dtype=torch.double)
-        best = (chooser.softmax(1) @ support).masked_fill(~mask, -torch.inf).argmax()
-        moved = (reward + discount * support).clamp(rule.v_min, rule.v_max)
-        nearness = (1 - (moved - support[:, None]).abs() / (support[1] - support[0])).clamp(0, 1)
-        return -(nearness @ target[best].softmax(0)) @ online.log_softmax(0)
-    wanted = reward + discount * target[chooser.mean(1).masked_fill(~mask, -torch.inf).argmax()]
+        projected = slow_projection(rule, chooser, target, reward, discount, mask)
+        return -projected @ online.log_softmax(0)
+    td_target = reward + discount * target[chooser.mean(1).masked_fill(~mask, -torch.inf).argmax()]
     if isinstance(rule, dq.Scalar):
         return (
-            F.huber_loss(online, wanted, delta=rule.delta)
+            F.huber_loss(online, td_target, delta=rule.delta)
             if rule.delta
-            else F.mse_loss(online, wanted)
+            else F.mse_loss(online, td_target)
         )
     total = 0
     for index, predicted in enumerate(online):
         level = (index + 0.5) / len(online)
         huber = F.huber_loss(
-            predicted.expand_as(wanted), wanted, reduction="none", delta=rule.kappa
+            predicted.expand_as(td_target), td_target, reduction="none", delta=rule.kappa
         )
-        total += ((level - (wanted < predicted).double()).abs() * huber / rule.kappa).mean()
+        total += ((level - (td_target < predicted).double()).abs() * huber / rule.kappa).mean()
     return total
 
 
@@ -102,23 +115,24 @@ def slow_loss(rule, online, chooser, target, reward, discount, mask):
     [dq.Scalar(), dq.Scalar(delta=0.7), dq.Categorical(-3, 4, 11), dq.Quantile(7, kappa=0.5)],
     ids=str,
 )
-def test_loss_and_gradient_match_torch(rule, double):
+def test_loss_gradient_and_priority_match_torch(rule, double):
     rng = np.random.default_rng(0)
     online, chooser, target = f32(rng.normal(0, 2, (3, 24, 3, rule.outputs_per_action)))
     chooser = chooser if double else target
     mask = rng.random((24, 3)) < 0.6
     mask[:, 1] = True
     batch = batch_of(rng.normal(0, 2, 24), rng.choice([0, 0.9], 24), mask, rng.integers(3, size=24))
-    losses, gradient, _ = compare(rule, online, chooser, target, batch)
+    losses, gradient, errors = compare(rule, online, chooser, target, batch)
 
     leaf = torch.tensor(online, dtype=torch.double, requires_grad=True)
     others = [torch.tensor(x).double() for x in (chooser, target, batch.reward, batch.discount)]
-    expected = torch.stack(
-        [
-            slow_loss(rule, leaf[row, action], *(x[row] for x in others), torch.tensor(mask[row]))
-            for row, action in enumerate(batch.action)
-        ]
-    )
+    rows = [
+        (rule, leaf[row, action], *(x[row] for x in others), torch.tensor(mask[row]))
+        for row, action in enumerate(batch.action)
+    ]
+    priorities = torch.stack([slow_priority(*row) for row in rows])
+    np.testing.assert_allclose(errors, priorities.detach(), rtol=1e-4, atol=1e-5)
+    expected = torch.stack([slow_loss(*row) for row in rows])
     expected.sum().backward()
     np.testing.assert_allclose(losses, expected.detach(), rtol=1e-4, atol=1e-5)
     np.testing.assert_allclose(gradient, leaf.grad, rtol=1e-4, atol=1e-5)

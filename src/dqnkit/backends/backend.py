@@ -38,10 +38,6 @@ class Backend(Protocol):
     def forward_loss(self, loss: Callable[..., Tensor], batch: Batch) -> Array:
         """A user's loss for each transition. `backward` then takes a gradient for each."""
 
-    def forward_loss(self, loss: Callable[..., Tensor], batch: Batch) -> Array:
-        """Run a user's loss. `backward` then takes a gradient for each of its entries."""
-        raise NotImplementedError
-
     def backward(self, gradient: Array) -> None:
         """Take the gradient of the last online outputs back to the parameters."""
 

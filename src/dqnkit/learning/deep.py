@@ -17,12 +17,12 @@ from dqnkit.learning.schedules import Plateau, as_schedule
 from dqnkit.learning.scoreboard import NO_EPISODES, Progress, Scoreboard
 from dqnkit.learning.settings import DeepSettings, LearnerSettings
 from dqnkit.learning.timetable import Timetable
-from dqnkit.replay.batch import Batch
+from dqnkit.replay.batch import Batch, checked
 from dqnkit.replay.replay import Replay
 from dqnkit.rules.loss import Loss
 from dqnkit.rules.rule import best_actions
 from dqnkit.settings.describe import describe
-from dqnkit.settings.validation import Whole, parameters, takes
+from dqnkit.settings.validation import NonNegative, Whole, convert, parameters, takes
 from dqnkit.spaces.actions import Actions
 from dqnkit.spaces.encoding import Encoder
 
@@ -83,7 +83,7 @@ class DeepCore:
                 self.scaler.fit(self.updates)
             batch = replay.sample(self.settings.batch_size, steps)
             lr = self.lr.value(steps, self.scoreboard.episodes)
-            errors, losses = learner.update(batch, lr)
+            errors, losses = learner.gradient_step(batch, lr)
             replay.update(batch, errors, losses)
             if isinstance(self.lr, Plateau):
                 self.lr.record_loss(learner.loss)
@@ -157,12 +157,18 @@ class Learner:
         actions = Actions.of(settings.action_space)
         self.values = QNetwork(encoder, actions, settings, settings.has_target, settings.seed)
         self.network, self.backend = self.values.module, self.values.backend
-        self.rule = self.values.rule
+        self.rule, self.n_actions = self.values.rule, actions.count
         self.double, self.max_grad_norm = settings.double, settings.max_grad_norm
         self.loss = math.nan  # of the last batch
 
     def update(self, batch: Batch, lr: float = 1e-3) -> tuple[Array, Array]:
-        """One gradient step. Gives each transition's error and loss, for `Replay.update`."""
+        """Check a batch, which may be of your own making, and take a `gradient_step` on it."""
+        inputs = self.values.inputs_for
+        batch = batch._replace(obs=inputs(batch.obs), next_obs=inputs(batch.next_obs))
+        return self.gradient_step(checked(batch, self.n_actions), convert(lr, NonNegative, "lr"))
+
+    def gradient_step(self, batch: Batch, lr: float) -> tuple[Array, Array]:
+        """One update. Gives each transition's error and loss, for `Replay.update`."""
         backend, rule = self.backend, self.rule
         if isinstance(rule, Loss):
             losses = backend.forward_loss(rule.fn, batch)

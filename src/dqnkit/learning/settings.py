@@ -54,8 +54,10 @@ class LearnerSettings(Settings):
         rule: `Scalar`, `Categorical`, `Quantile`, `Loss` or your own `Rule`.
         optimizer: `Adam`, `RMSProp`, or any torch optimiser by name, class or factory.
         max_grad_norm: Clip the gradient to this norm; None does not clip.
-        device: A torch device. `auto` takes CUDA if there is one, except for small MLPs.
-        precision: Of the update. `auto` is bfloat16 for built-in CNNs where hardware has it.
+        device: A torch device. `auto` takes CUDA if there is one, except for small networks on
+            vectors or boards.
+        precision: Of the update. `auto` is bfloat16 for a built-in CNN on the autograd backend,
+            where the hardware has it.
     """
 
     network: str | Function | None = None

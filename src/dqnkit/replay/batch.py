@@ -2,6 +2,10 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from dqnkit.errors import SettingError
+
 
 class Batch(NamedTuple):
     """Arrays with one entry for each transition. A `Loss` gets them as tensors."""
@@ -15,3 +19,17 @@ class Batch(NamedTuple):
     next_mask: Any
     weight: Any  # of the transition's loss
     rows: Any  # where it is in the replay
+
+
+def checked(batch: Batch, actions: int) -> Batch:
+    """`batch` in the shapes and dtypes that kernels take on trust."""
+    size = len(next(iter(batch.obs.values())) if isinstance(batch.obs, dict) else batch.obs)
+    taken = np.asarray(batch.action)
+    if taken.dtype.kind not in "iu" or not ((taken >= 0) & (taken < actions)).all():
+        raise SettingError(f"batch.action holds indices from 0 to {actions - 1}, not {taken!r:.60}")
+    dtypes = {"action": "i8", "reward": "f4", "discount": "f4", "weight": "f4", "next_mask": "?"}
+    arrays = {name: np.ascontiguousarray(getattr(batch, name), dtypes[name]) for name in dtypes}
+    for name, array in arrays.items():
+        if array.shape != (shape := (size, actions) if name == "next_mask" else (size,)):
+            raise SettingError(f"batch.{name} has the shape {array.shape}, not {shape}")
+    return batch._replace(**arrays)

@@ -81,7 +81,7 @@ def _state(old: Tree, settings: Tree, read: Read, into: Tree | None) -> Tree:
             "batch": loop["tick"],
             "envs": loop["envs"],
         },
-        "ask_tell": [],
+        "ask_tell": {"open": [], "spare": []},
     }
 
 

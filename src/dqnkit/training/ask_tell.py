@@ -33,6 +33,7 @@ class AskTell:
         self.shaper = Shaper(reward) if reward else None
         self.open: dict[Hashable, OpenEpisodes] = {}
         self.asked: set[Hashable] = set()  # the keys whose actions await their results
+        # New episodes take over ended ones, and any random action that they hold, as in an env.
         self._spare: list[OpenEpisodes] = []
         self._shown = StepBatch(core.encoder, core.actions, 1)  # what `ask` was last shown
         self._has_warned = False
@@ -43,6 +44,11 @@ class AskTell:
             raise EnvError(
                 f"ask came twice for the episode {key!r}: call tell with the result of the first "
                 "action, or abandon(key) to drop the episode"
+            )
+        if self.shaper and self.shaper.has_state:
+            raise SettingError(
+                "reward: steps that keep state, or take obs, need an env. Shape the reward in "
+                "your own loop, and tell that"
             )
         shown = self._shown
         shown.observe(0, obs, mask)
@@ -91,8 +97,8 @@ class AskTell:
             self.asked.discard(key)
             self._spare.append(self.open.pop(key))
 
-    def get_state(self) -> list[dict[str, Any]]:
-        return [
+    def get_state(self) -> dict[str, Any]:
+        episodes = [
             {
                 "key": key,
                 "asked": key in self.asked,
@@ -101,16 +107,22 @@ class AskTell:
             }
             for key, episode in self.open.items()
         ]
+        return {"open": episodes, "spare": [episode.get_state() for episode in self._spare]}
 
-    def set_state(self, state: list[dict[str, Any]]) -> None:
-        for saved in state:
-            self.open[saved["key"]] = episode = self._blank()
-            episode.set_state(saved["episode"])
+    def set_state(self, state: dict[str, Any]) -> None:
+        self._spare = [self._restored(saved) for saved in state["spare"]]
+        for saved in state["open"]:
+            self.open[saved["key"]] = episode = self._restored(saved["episode"])
             episode.batch.set_state(saved["batch"])
             episode.batch.events[0] = 0
             self.core.observe(episode)
             if saved["asked"]:
                 self.asked.add(saved["key"])
+
+    def _restored(self, state: dict[str, Any]) -> OpenEpisodes:
+        episode = self._blank()
+        episode.set_state(state)
+        return episode
 
     def _find(self, key: Hashable) -> OpenEpisodes | None:
         try:
