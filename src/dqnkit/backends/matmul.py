@@ -101,16 +101,22 @@ def _multiply(
     bias: Pointer, rows: int, inner: int, columns: int, options: int,
 ) -> None:  # fmt: skip
     used, copy = scratch(np.int64, BAND), scratch(np.float32, PANEL_FLOATS)
+    unlooked = 0  # blocks to come in which no zeros are looked for
     for top in range(0, rows, BAND):
-        height = min(BAND, rows - top)
+        band, height = at(left_rows, top), min(BAND, rows - top)
         for first in range(0, inner, BLOCK):
-            depth = min(BLOCK, inner - first)
-            band, block = at(left_rows, top), at(left_columns, first)
-            uses = _mark(left, band, height, block, depth, columns, options, used)
+            block, depth = at(left_columns, first), min(BLOCK, inner - first)
+            if unlooked > 0 or depth < 16 or columns <= LANES // 2:  # it would not pay
+                uses, unlooked = height * depth, unlooked - 1
+                for row in range(height):
+                    used[row] = -1 if depth == BLOCK else (1 << depth) - 1
+            else:
+                uses = _mark(left, band, height, block, depth, options & LEFT_TRANSPOSED, used)
+                unlooked = 7 if 16 * uses > 15 * height * depth else 0
+
             is_adding = first > 0 or options & ADD != 0
-            is_last = first + depth == inner and options & RELU != 0
-            floor = np.float32(0 if is_last else -np.inf)
-            if is_adding and not is_last and not uses:
+            is_floored = first + depth == inner and options & RELU != 0
+            if is_adding and not is_floored and not uses:
                 continue
             lines = at(right_rows, first)
             is_plain = right_stride == 1 and lines[depth - 1] - lines[0] == (depth - 1) * columns
@@ -121,54 +127,70 @@ def _multiply(
                     panel, stride = copy, (width + LANES - 1) & -LANES
                     source = at(right, start * right_stride)
                     _copy(source, lines, right_stride, depth, width, copy, stride)
-                for row in range(0, height, TALL):
-                    count = min(TALL, height - row)
-                    union = total = 0
-                    for each in range(row, row + count):
-                        union |= used[each]
-                        total += count_bits(used[each])
-                    if is_adding and not is_last and not union:
-                        continue
-                    column = 0
-                    while column < width:
-                        # The cycles that lone rows would take, against those of tall tiles.
-                        vectors = 8 if width == PANEL else 4
-                        is_sparse = 9 * total + 40 * count < 6 * vectors * count_bits(union)
-                        is_sparse &= width - column >= vectors * LANES
-                        others = (at(panel, column), stride, width - column)
-                        finish = (at(bias, start + column), is_adding, floor)
-                        offsets = at(product_columns, start + column)
-                        for each in range(row, row + (count if is_sparse else 1)):
-                            factors = (left, at(band, each), block, count)
-                            results = (product, at(product_rows, top + each), offsets)
-                            if is_sparse and vectors == 8:
-                                tile(1, 8, used[each], factors, others, results, finish)
-                            elif is_sparse:
-                                tile(1, 4, used[each], factors, others, results, finish)
-                            elif width - column >= 2 * LANES:
-                                tile(TALL, 2, union, factors, others, results, finish)
-                                vectors = 2
-                            else:
-                                tile(TALL, 1, union, factors, others, results, finish)
-                                vectors = 1
-                        column += vectors * LANES
+                _multiply_panel(
+                    left, band, block, used, height, panel, stride, width,
+                    product, at(product_rows, top), at(product_columns, start),
+                    at(bias, start), is_adding, is_floored,
+                )  # fmt: skip
+
+
+@lean_kernel
+def _multiply_panel(
+    left: Pointer, band: Pointer, block: Pointer, used: Pointer, height: int,
+    panel: Pointer, stride: int, width: int, product: Pointer, rows: Pointer, columns: Pointer,
+    bias: Pointer, is_adding: bool, is_floored: bool,
+) -> None:  # fmt: skip
+    """Each few rows go in tall tiles, which skip only the zeros that they all have, or else one
+    by one."""
+    floor = np.float32(0 if is_floored else -np.inf)
+    vectors = 8 if width == PANEL else 4  # of a lone row's tile
+    for row in range(0, height, TALL):
+        count, union, total = min(TALL, height - row), 0, 0
+        for each in range(row, row + count):
+            union |= used[each]
+            total += count_bits(used[each])
+        if is_adding and not is_floored and not union:
+            continue
+        is_sparse = 9 * total + 40 * count < 6 * vectors * count_bits(union)  # in half cycles
+        column = 0
+        while column < width:
+            right = (at(panel, column), stride, width - column)
+            finish, offsets = (at(bias, column), is_adding, floor), at(columns, column)
+            if is_sparse and width - column >= vectors * LANES:
+                for each in range(row, row + count):
+                    factors, results = (
+                        (left, at(band, each), block, 1),
+                        (product, at(rows, each), offsets),
+                    )
+                    if vectors == 8:
+                        tile(1, 8, used[each], factors, right, results, finish)
+                    else:
+                        tile(1, 4, used[each], factors, right, results, finish)
+                column += vectors * LANES
+                continue
+            factors, results = (
+                (left, at(band, row), block, count),
+                (product, at(rows, row), offsets),
+            )
+            if width - column >= 2 * LANES:
+                tile(TALL, 2, union, factors, right, results, finish)
+                column += 2 * LANES
+            else:
+                tile(TALL, 1, union, factors, right, results, finish)
+                column += LANES
 
 
 @lean_kernel
 def _mark(
-    left: Pointer, rows: Pointer, height: int, block: Pointer, depth: int, columns: int,
-    options: int, used: Pointer,
+    left: Pointer, rows: Pointer, height: int, block: Pointer, depth: int, is_transposed: int,
+    used: Pointer,
 ) -> int:  # fmt: skip
-    """Give each row a word in `used`, with a bit set for each entry that is needed. Counts them."""
-    if columns <= LANES // 2 or depth < 16:  # looking would cost more than it saves
-        for row in range(height):
-            used[row] = -1 if depth == BLOCK else (1 << depth) - 1
-        return height * depth
+    """Give each row a word in `used`, with a bit set for each entry but its zeros. Counts them."""
     total = 0
     for top in range(0, height, BLOCK):
         words = at(used, top)
         lines, count, along, length = at(rows, top), min(BLOCK, height - top), block, depth
-        if options & LEFT_TRANSPOSED:  # read as it lies in memory, and transpose the bits
+        if is_transposed:  # read as it lies in memory, and transpose the bits
             lines, count, along, length = along, length, lines, count
         for line in range(BLOCK):
             words[line] = 0
@@ -187,7 +209,7 @@ def _mark(
             done += run
         for line in range(count):
             total += count_bits(words[line])
-        if options & LEFT_TRANSPOSED:
+        if is_transposed:
             half, low = 32, 2**32 - 1
             while half:  # swap the off-diagonal quarters of ever smaller squares
                 for pair in range(32):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from dqnkit.backends.program import routine
-from dqnkit.backends.vectors import Pointer, at, shift_and_scale
+from dqnkit.backends.vectors import Pointer, at, scale_square
 
 NORM_EPS = 1e-5
 ZERO, ONE = np.float32(0), np.float32(1)
@@ -37,22 +37,19 @@ def lay_out_pixels(
     rows, columns, depth = height // block, width // block, channels * block * block
     scale, stride = scales[0], (columns + 2 * padding) * depth
     for image in range(count):
+        corner = at(blocks, (image * (rows + 2 * padding) + padding) * stride + padding * depth)
         for row in range(rows):
-            into = at(blocks, (image * (rows + 2 * padding) + row + padding) * stride)
-            into = at(into, padding * depth)
             for channel in range(channels):
-                usual, top = shift[channel], (image * channels + channel) * height + row * block
-                for line in range(top, top + block):
-                    pixels = at(images, line * width)
-                    for column in range(columns):
-                        floats = at(into, column * depth)
-                        if block == 4:
-                            shift_and_scale(at(pixels, column * 4), usual, scale, floats, 4)
-                        elif block == 2:
-                            shift_and_scale(at(pixels, column * 2), usual, scale, floats, 2)
-                        else:
-                            shift_and_scale(at(pixels, column), usual, scale, floats, 1)
-                    into = at(into, block)
+                pixels = at(images, ((image * channels + channel) * height + row * block) * width)
+                floats, usual = at(corner, row * stride + channel * block * block), shift[channel]
+                for _ in range(columns):
+                    if block == 4:
+                        scale_square(4, pixels, width, usual, scale, floats)
+                    elif block == 2:
+                        scale_square(2, pixels, width, usual, scale, floats)
+                    else:
+                        scale_square(1, pixels, width, usual, scale, floats)
+                    pixels, floats = at(pixels, block), at(floats, depth)
 
 
 @routine

@@ -3,7 +3,8 @@
 Each function here is an intrinsic: it can be called only in a kernel, and writes LLVM's code there.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeAlias, cast
 
 import numba
@@ -74,20 +75,23 @@ def copy_floats(_: Any, source: Any, destination: Any, count: Any) -> Any:
 
 
 @intrinsic
-def shift_and_scale(_: Any, source: Any, shift: Any, scale: Any, floats: Any, count: Any) -> Any:
-    """`floats[i] = (source[i] - shift) * scale`, for a constant `count` of bytes or floats."""
+def scale_square(
+    _: Any, side: Any, pixels: Any, stride: Any, shift: Any, scale: Any, floats: Any
+) -> Any:
+    """(pixel - shift) × scale for a square of bytes or floats, of a constant `side`, row by row."""
 
-    def generate(_: Any, builder: Any, __: Any, values: Any) -> None:
-        vectors = Vectors(builder, count.literal_value)
-        if source.dtype == numba.uint8:
-            pointer = builder.bitcast(values[0], ir.VectorType(INT8, vectors.lanes).as_pointer())
-            loaded = builder.uitofp(builder.load(pointer, align=1), vectors.type)
-        else:
-            loaded = vectors.load(values[0])
-        shifted = builder.fsub(loaded, vectors.repeat(values[1]))
-        vectors.store(builder.fmul(shifted, vectors.repeat(values[2])), values[3])
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
+        source, stride, shift, scale, destination = values[1:]
+        vectors = Vectors(builder, side.literal_value**2)
+        line = ir.VectorType(context.get_data_type(pixels.dtype), side.literal_value).as_pointer()
+        starts = _rows(builder, source, stride, side.literal_value)
+        square = _join(builder, [builder.load(builder.bitcast(s, line), align=1) for s in starts])
+        if pixels.dtype == numba.uint8:
+            square = builder.uitofp(square, vectors.type)
+        shifted = builder.fsub(square, vectors.repeat(shift))
+        vectors.store(builder.fmul(shifted, vectors.repeat(scale)), destination)
 
-    return numba.void(source, numba.float32, numba.float32, floats, count), generate
+    return numba.void(side, pixels, numba.int64, numba.float32, numba.float32, floats), generate
 
 
 @intrinsic
@@ -98,30 +102,18 @@ def flip(_: Any, source: Any, stride: Any, destination: Any, width: Any) -> Any:
         source, stride, destination, width = values
         quads, vectors = Vectors(builder, 4), Vectors(builder)
 
-        def shuffle(first: Any, second: Any, order: list[int]) -> Any:
-            return builder.shuffle_vector(first, second, ir.VectorType(INT32, len(order))(order))
-
-        def join(parts: list[Any]) -> Any:
-            if len(parts) == 1:
-                return parts[0]
-            halves = join(parts[: len(parts) // 2]), join(parts[len(parts) // 2 :])
-            return shuffle(*halves, list(range(4 * len(parts))))
-
-        def row(pointer: Any, index: int, step: Any) -> Any:
-            return builder.gep(pointer, [builder.mul(INT64(index), step)])
-
         # Shuffles are cheap only within each four lanes, so loads put every fourth row together.
-        rows = [quads.load(row(source, index, stride)) for index in range(LANES)]
-        lines = [join(rows[first::4]) for first in range(4)]
+        rows = [quads.load(start) for start in _rows(builder, source, stride, LANES)]
+        lines = [_join(builder, rows[first::4]) for first in range(4)]
         riffles = [
             [lane - lane % 4 + half + lane % 4 // 2 + lane % 2 * LANES for lane in range(LANES)]
             for half in (0, 2)
         ]
         for _ in range(2):
             pairs = zip(lines[:2], lines[2:], strict=True)
-            lines = [shuffle(*pair, riffle) for pair in pairs for riffle in riffles]
-        for index, line in enumerate(lines):
-            vectors.store(line, row(destination, index, width))
+            lines = [_shuffle(builder, *pair, riffle) for pair in pairs for riffle in riffles]
+        for line, start in zip(lines, _rows(builder, destination, width, 4), strict=True):
+            vectors.store(line, start)
 
     return numba.void(source, numba.int64, destination, numba.int64), generate
 
@@ -158,24 +150,14 @@ def tile(
         ]
         sums = [[cgutils.alloca_once_value(builder, vectors.zeros) for _ in starts] for _ in exists]
 
-        bits = cgutils.alloca_once_value(builder, values[2])
-        test, body, end = (builder.append_basic_block() for _ in range(3))
-        builder.branch(test)
-        builder.position_at_end(test)
-        remaining = builder.load(bits)
-        builder.cbranch(builder.icmp_signed("!=", remaining, INT64(0)), body, end)
-        builder.position_at_end(body)
-        index = builder.cttz(remaining, cgutils.true_bit)
-        builder.store(builder.and_(remaining, builder.sub(remaining, INT64(1))), bits)
-        line = builder.gep(lines, [builder.mul(index, stride)])
-        loaded = [vectors.load(builder.gep(line, [start]), mask) for start in starts]
-        for source, totals in zip(sources, sums, strict=True):
-            factor = vectors.repeat(builder.load(look_up(source, inner, index)))
-            for vector, total in zip(loaded, totals, strict=True):
-                builder.store(vectors.multiply_add(factor, vector, builder.load(total)), total)
-        builder.branch(test)
+        with _each_set_bit(builder, values[2]) as index:
+            line = builder.gep(lines, [builder.mul(index, stride)])
+            loaded = [vectors.load(builder.gep(line, [start]), mask) for start in starts]
+            for source, totals in zip(sources, sums, strict=True):
+                factor = vectors.repeat(builder.load(look_up(source, inner, index)))
+                for vector, total in zip(loaded, totals, strict=True):
+                    builder.store(vectors.multiply_add(factor, vector, builder.load(total)), total)
 
-        builder.position_at_end(end)
         lowest = vectors.repeat(floor)
         offsets = [builder.load(builder.gep(columns, [start])) for start in starts]
         for row, (flag, totals) in enumerate(zip(exists, sums, strict=True)):
@@ -226,7 +208,44 @@ class Vectors:
         return self._call("fmuladd", self.type, first, second, addend)
 
     def _call(self, name: str, result: Any, *arguments: Any) -> Any:
-        kind = ir.FunctionType(result, [argument.type for argument in arguments])
-        name = f"llvm.{name}.v{self.lanes}f32"
-        function = cgutils.get_or_insert_function(self.builder.module, kind, name)
-        return self.builder.call(function, arguments)
+        return _call(self.builder, f"llvm.{name}.v{self.lanes}f32", result, *arguments)
+
+
+@contextmanager
+def _each_set_bit(builder: Any, word: Any) -> Iterator[Any]:
+    """Writes a loop over the places of a word's set bits, from the lowest."""
+    bits = cgutils.alloca_once_value(builder, word)
+    body, end = builder.append_basic_block(), builder.append_basic_block()
+    builder.cbranch(builder.icmp_signed("!=", word, INT64(0)), body, end)
+    builder.position_at_end(body)
+    before = builder.load(bits)
+    yield builder.cttz(before, cgutils.true_bit)
+    builder.store(rest := builder.and_(before, builder.sub(before, INT64(1))), bits)
+    branch = builder.cbranch(builder.icmp_signed("!=", rest, INT64(0)), body, end)
+    builder.position_at_end(end)
+    # Where such a loop happens to lie changes its speed by a fifth, so it starts on a cache line.
+    aligned = builder.module.add_metadata(["llvm.loop.align", INT32(64)])
+    loop = builder.module.add_metadata([body.name, aligned])
+    loop.operands = (loop, aligned)  # LLVM's mark of a loop's own node
+    branch.set_metadata("llvm.loop", loop)
+
+
+def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    kind = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
+
+
+def _rows(builder: Any, first: Any, stride: Any, count: int) -> list[Any]:
+    return [builder.gep(first, [builder.mul(INT64(row), stride)]) for row in range(count)]
+
+
+def _shuffle(builder: Any, first: Any, second: Any, order: list[int]) -> Any:
+    return builder.shuffle_vector(first, second, ir.VectorType(INT32, len(order))(order))
+
+
+def _join(builder: Any, parts: list[Any]) -> Any:
+    """One vector from 1, 2 or 4 equal ones."""
+    if len(parts) == 1:
+        return parts[0]
+    halves = _join(builder, parts[: len(parts) // 2]), _join(builder, parts[len(parts) // 2 :])
+    return _shuffle(builder, *halves, list(range(2 * halves[0].type.count)))
