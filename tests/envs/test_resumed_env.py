@@ -1,12 +1,15 @@
 """A save goes on with the same task, and sends nothing old to a live system."""
 
+import enum
 import functools
 import os
+import random
 import signal
 import threading
 import time
 
 import gymnasium as gym
+import numpy as np
 import pytest
 from toys import Counter
 
@@ -102,6 +105,37 @@ def test_an_edit_is_noticed_and_a_comment_is_not(tmp_path, caplog, env, edits):
     dq.QLearning(game()).learn(5).save(tmp_path)
     assert dq.load(tmp_path, env=env).envs.edits == edits
     assert ("earlier scores no longer count" in caplog.text) == bool(edits)
+
+
+def test_an_env_that_draws_its_own_argument_can_be_resumed(tmp_path):
+    class Drawn(game()):
+        def __init__(self, size=None):
+            super().__init__(size or random.SystemRandom().random())
+
+    dq.QLearning(Drawn).learn(5).save(tmp_path)
+    assert dq.load(tmp_path, env=Drawn).envs.edits == ["env.size"]
+
+
+def test_restoring_numbers_writes_into_no_constant(tmp_path):
+    Side, maps, table = enum.Enum("Side", "LEFT RIGHT"), [[0, 0], [1, 1]], np.eye(2)
+
+    class Points(gym.Wrapper):
+        def reset(self, **keywords):
+            self.side, self.map, self.row = Side.LEFT, maps[0], table[0]
+            return self.env.reset(**keywords)
+
+        def step(self, action):
+            self.side, self.map, self.row = Side.RIGHT, maps[1], table[1]
+            return np.float32([random.SystemRandom().random()]), 0, False, False, {}
+
+    dq.DQN(Counter, wrappers=[Points]).learn(3).save(tmp_path)
+
+    class Points(Points):  # its replay stops at once, with the attributes of a reset
+        def step(self, action):
+            raise RuntimeError
+
+    dq.load(tmp_path, env=Counter, wrappers=[Points])
+    assert (Side.LEFT.value, maps[0], table[0].tolist()) == (1, [0, 0], [1, 0])
 
 
 def test_a_save_holds_no_text_of_an_instance(tmp_path):

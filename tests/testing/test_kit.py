@@ -176,7 +176,7 @@ BROKEN = [
     ("api", EndsTheOldWay, "step 20, step returns 4 values"),
     ("api", with_space("action_space", 2), "action_space is not a Gymnasium space"),
     ("spaces", with_space("action_space", spaces.Box(-1, 1)), "needs discrete actions"),
-    ("spaces", with_space("observation_space", spaces.Text(5)), "not supported"),
+    ("spaces", with_space("observation_space", spaces.Text(5)), "holds no numbers"),
     ("spaces", with_space("observation_space", spaces.Box(0, 1, (3, 3, 3))), "first or last"),
     ("gymnasium", FixedSeed, "different seeds"),
     ("crash", late("reward", lambda env: 1 / 0), "step 7, the env raised ZeroDivisionError"),

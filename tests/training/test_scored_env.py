@@ -127,6 +127,19 @@ def test_an_ezpickle_env_is_the_same_everywhere(workers):
         assert set(trained_on(agent, 8)) == set(agent.evaluate(2).returns) == {8}
 
 
+def test_a_rebuilt_env_builds_again_what_it_had_built_late():
+    class Late(Rebuilt):
+        is_started = False
+
+        def reset(self, **keywords):
+            if not self.is_started:
+                self.engine, self.is_started = threading.Lock(), True
+            with self.engine:
+                return super().reset(**keywords)
+
+    assert dq.QLearning(Late()).learn(3).evaluate(1).mean == 2
+
+
 def test_copies_of_an_instance_draw_their_own_noise_and_read_their_own_state():
     class Noisy(Wage):
         def pay(self):
@@ -314,6 +327,7 @@ def test_a_policy_wraps_an_env_with_frozen_statistics(tmp_path, env, settings):
     with dq.DQN(env, **settings, **SMALL) as agent:
         agent.learn(400).evaluate(2)
         agent.save(tmp_path)
+    assert_same(agent.policy.statistics, dq.load_policy(tmp_path).statistics)  # though it is closed
     with dq.load(tmp_path, env=env) as resumed:
         for policy in (dq.load_policy(tmp_path), resumed.policy):
             wrapped = policy.wrap(counting())

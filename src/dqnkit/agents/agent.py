@@ -3,6 +3,7 @@
 import logging
 import secrets
 from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import nullcontext
 from typing import Any, ClassVar, Self
 
 from gymnasium import Space
@@ -92,8 +93,9 @@ class Agent:
 
     def learn(self, steps: int) -> Self:
         """Train for `steps` more steps. `learn(a).learn(b)` equals `learn(a + b)`."""
-        for _ in self.train(steps):
-            pass
+        with self.envs.unwatched() if self.envs else nullcontext():
+            for _ in self.train(steps):
+                pass
         if self.steps <= (warmup := self.settings.get("warmup", -1)):
             log.warning(
                 "nothing is learned yet: steps (%d) has not passed warmup (%d)", self.steps, warmup

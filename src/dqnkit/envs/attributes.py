@@ -6,6 +6,7 @@ import zlib
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
+from enum import Enum
 from types import ModuleType
 from typing import Any, NamedTuple, TypeAlias
 
@@ -25,7 +26,7 @@ _SCALARS = (bool, int, float, np.bool_, np.integer, np.floating)
 _SIMPLE = (*_SCALARS, str, type(None))
 _UNSET = repr(None)  # the mark of an attribute that is not there
 _GYMNASIUMS = ("_np_random", "_ezpickle", "_saved_kwargs", "_cached_spec")
-_OPAQUE = (gym.Env, VectorEnv, gym.Space, EnvSpec, ModuleType)
+_OPAQUE = (gym.Env, VectorEnv, gym.Space, EnvSpec, ModuleType, Enum)
 
 
 class NotPlain(Exception):
@@ -37,7 +38,7 @@ def plain(value: Any, items: int = SAVED_ITEMS, text: bool = False) -> Any:
 
     def visit(node: Any, depth: int) -> Any:
         nonlocal items
-        if node is None or isinstance(node, _SCALARS) or (text and isinstance(node, str)):
+        if node is None or _is_scalar(node) or (text and isinstance(node, str)):
             return node
         is_array = isinstance(node, np.ndarray) and node.dtype.kind in "biuf"
         is_container = isinstance(node, dict | list | tuple | deque)
@@ -50,7 +51,9 @@ def plain(value: Any, items: int = SAVED_ITEMS, text: bool = False) -> Any:
             keys = (key if isinstance(key, str) else visit(key, depth + 1) for key in node)
             return dict(zip(keys, (visit(each, depth + 1) for each in node.values()), strict=True))
         if is_container:
-            return (tuple if type(node) is tuple else list)(visit(each, depth + 1) for each in node)
+            return (tuple if isinstance(node, tuple) else list)(
+                visit(each, depth + 1) for each in node
+            )
         if callable(node) or isinstance(node, _OPAQUE) or not hasattr(node, "__dict__"):
             raise NotPlain
         fields = {}
@@ -75,7 +78,7 @@ def scalars(attributes: Mapping[str, Mapping[str, Any]]) -> Numbers:
         layer: {
             name: value
             for name, value in values.items()
-            if isinstance(value, _SCALARS) and not name.startswith(_GYMNASIUMS)
+            if _is_scalar(value) and not name.startswith(_GYMNASIUMS)
         }
         for layer, values in attributes.items()
     }
@@ -83,23 +86,46 @@ def scalars(attributes: Mapping[str, Mapping[str, Any]]) -> Numbers:
 
 def same(first: Any, second: Any) -> bool:
     """Whether two values that `plain` gave are equal."""
-    try:
-        np.testing.assert_equal(first, second)
-    except (AssertionError, ValueError):
-        return False
-    return True
+    if isinstance(first, dict) and isinstance(second, dict):
+        return first.keys() == second.keys() and all(same(first[key], second[key]) for key in first)
+    if isinstance(first, list | tuple) and isinstance(second, list | tuple):
+        return len(first) == len(second) and all(map(same, first, second))
+    if isinstance(first, np.ndarray) and isinstance(second, np.ndarray):
+        return first.dtype == second.dtype and np.array_equal(first, second, equal_nan=True)
+    return type(first) is type(second) and bool(first == second)
 
 
 def restore(env: Any, numbers: Numbers) -> None:
-    """Give the layers their numbers back. Those of layers that `env` lacks are left out."""
+    """Give the layers their numbers back. Those of layers that `env` lacks are left out.
+
+    A bare env gets only single numbers and lists of them. The rest is the episode's, and may be
+    tied to other attributes in ways that a copy would undo.
+    """
     for name, layer in named_layers(env).items():
-        restore_fields(layer, numbers.get(name, {}))
+        fields = numbers.get(name, {})
+        if name.endswith(CORE) and _fits(layer, {FIELDS: fields}):
+            fields = {key: data for key, data in fields.items() if _is_flat(data)}
+        restore_fields(layer, fields)
 
 
 def restore_fields(owner: Any, fields: dict[str, Any]) -> None:
     """All of them, or none if some belong to objects that `owner` does not have."""
     if _fits(owner, {FIELDS: fields}):
-        _restored(owner, {FIELDS: fields})
+        for name, data in fields.items():
+            vars(owner)[name] = _restored(vars(owner).get(name), data)
+
+
+def is_running_mean(value: object) -> bool:
+    """Whether it is like the `RunningMeanStd` of Gymnasium and of Stable-Baselines3."""
+    return "mean" in getattr(value, "__dict__", ()) and callable(getattr(value, "update", None))
+
+
+def _is_scalar(value: object) -> bool:
+    return isinstance(value, _SCALARS) and not isinstance(value, Enum)
+
+
+def _is_flat(data: Any) -> bool:
+    return all(map(_is_scalar, data if isinstance(data, list | tuple) else [data]))
 
 
 def _fits(now: Any, data: Any) -> bool:
@@ -115,36 +141,27 @@ def _fits(now: Any, data: Any) -> bool:
 
 
 def _restored(now: Any, data: Any) -> Any:
-    """`data` in the form of `now`, and in its place if that can be done, since it may be shared."""
-    if isinstance(data, dict) and FIELDS in data:
-        for name, field in data[FIELDS].items():
-            vars(now)[name] = _restored(vars(now).get(name), field)
-        return now
-    if isinstance(data, np.ndarray):
-        is_alike = isinstance(now, np.ndarray) and (now.shape, now.dtype) == (
-            data.shape,
-            data.dtype,
-        )
-        if not (is_alike and now.flags.writeable):
-            return data.copy()
-        now[...] = data
-        return now
-    if isinstance(data, dict):
-        now = now if isinstance(now, dict) else {}
-        entries = {key: _restored(now.get(key), item) for key, item in data.items()}
-        now.clear()
-        now.update(entries)
-        return now
-    if isinstance(data, list | tuple):
-        olds = iter(now if isinstance(now, list | tuple | deque) else ())
-        items = [_restored(next(olds, None), item) for item in data]
-        if isinstance(now, list | deque):
-            now.clear()
-            now.extend(items)
+    """`data` in the form of `now`. That is left as it is, since it may be a part of a constant."""
+    with suppress(NotPlain):
+        if same(plain(now), data):
             return now
-        is_named = hasattr(now, "_make") and len(now) == len(items)
-        return now._make(items) if is_named else type(data)(items)
-    return data
+    if isinstance(data, dict) and FIELDS in data:
+        twin = now if is_running_mean(now) else copy.copy(now)  # envs may share a running mean
+        restore_fields(twin, data[FIELDS])
+        return twin
+    if isinstance(data, dict):
+        olds = now if isinstance(now, dict) else {}
+        twin = copy.copy(olds)
+        twin.clear()
+        twin.update({key: _restored(olds.get(key), item) for key, item in data.items()})
+        return twin
+    if isinstance(data, list | tuple):
+        others = iter(now if isinstance(now, list | tuple | deque) else ())
+        items = [_restored(next(others, None), item) for item in data]
+        if isinstance(now, deque):
+            return deque(items, now.maxlen)
+        return now._make(items) if hasattr(now, "_make") else type(data)(items)
+    return data.copy() if isinstance(data, np.ndarray) else data
 
 
 class Baseline:
@@ -155,7 +172,7 @@ class Baseline:
         self._scalars: Numbers = {}
         for layer, name, data in _numbers(env, None):
             self._digests[layer, name] = digest(data)
-            if isinstance(data, _SCALARS):
+            if _is_scalar(data):
                 self._scalars.setdefault(layer, {})[name] = data
 
     def changed(self, env: Any, only: Collection[str] | None = None) -> Numbers:

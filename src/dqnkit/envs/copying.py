@@ -1,6 +1,7 @@
 """Copies an env as it is now. `copy.deepcopy` would lose some of its state, and share some."""
 
 import csv
+import inspect
 import io
 import operator
 import os
@@ -227,7 +228,7 @@ def _rebind(function: FunctionType, parts: tuple[Any, ...]) -> None:
 def _rebuilding(thing: Any, env: Any) -> tuple[Any, ...]:
     """Call the constructor, and then set each attribute that can be copied."""
     attributes = {name: value for name, value in vars(thing).items() if _can_copy(value, env)}
-    state = (attributes, atari.emulator_settings(thing))
+    state = (attributes, vars(thing).keys() - attributes.keys(), atari.emulator_settings(thing))
     return _rebuild, (type(thing), thing.__getstate__()), state, None, None, _overlay
 
 
@@ -237,9 +238,14 @@ def _rebuild(kind: Any, arguments: dict[str, Any]) -> Any:
     return thing
 
 
-def _overlay(thing: Any, state: tuple[dict[str, Any], dict[str, Any]]) -> None:
-    vars(thing).update(state[0])
-    atari.set_emulator_settings(thing, state[1])
+def _overlay(thing: Any, state: tuple[dict[str, Any], set[str], dict[str, Any]]) -> None:
+    attributes, left_out, emulator = state
+    if any(vars(thing).get(name) is None for name in left_out):
+        # The original has built something since, and a flag such as `started` must not say so.
+        settings = inspect.signature(type(thing)).parameters
+        attributes = {k: v for k, v in attributes.items() if k in settings or type(v) is not bool}
+    vars(thing).update(attributes)
+    atari.set_emulator_settings(thing, emulator)
 
 
 class _Trial(_Copier):
@@ -281,14 +287,20 @@ def _shares_outside(layer: object) -> bool:
 
 
 def _is_shared(thing: object) -> bool:
-    """Classes, the terminal, data that is mapped from disk, and agents, such as an opponent."""
+    """Classes, the terminal, read-only data, and agents, such as an opponent."""
     return (
         isinstance(thing, type)
         or thing is sys.stdout
         or thing is sys.stderr
-        or (isinstance(thing, np.memmap) and not thing.flags.writeable)
+        or _is_constant(thing)
         or any(base.__module__ == "dqnkit.agents.agent" for base in type(thing).__mro__)
     )
+
+
+def _is_constant(thing: object) -> bool:
+    if not isinstance(thing, np.ndarray) or thing.flags.writeable:
+        return False
+    return not isinstance(thing.base, np.ndarray) or _is_constant(thing.base)
 
 
 def _has_state(thing: object) -> bool:

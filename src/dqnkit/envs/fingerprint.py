@@ -9,12 +9,13 @@ import sys
 import zlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import FunctionType
 from typing import Any
 
 import numpy as np
 from gymnasium import Env
+from gymnasium.vector import VectorEnv
 
 from dqnkit.envs import code
 from dqnkit.envs.attributes import NotPlain, plain
@@ -25,8 +26,8 @@ MAX_LISTED = 16  # a longer list of numbers is data, not a setting
 _PYTHON = f"code, as Python {sys.version_info.major}.{sys.version_info.minor} compiles it"
 # Arguments that say where and how an env runs, and not what the task is.
 _INCIDENTAL = re.compile(
-    r"(^|_)(seed|render|verbose|debug|port|host|rank|worker|timeout|threads|fps|log|key|token"
-    r"|password|secret)(_|$)",
+    r"seed|rank|timeout|verbose|debug|(render|log|worker)(_.*)?|(.*_)?"
+    r"(port|host|threads|fps|api_?key|access_key|token|password|secret(_key)?)",
     re.IGNORECASE,
 )
 _BYSTANDERS = {
@@ -42,6 +43,7 @@ class Fingerprint:
     env_class: str
     numbers: dict[str, Any]
     hashes: dict[str, int]
+    recipe: int | None = None  # a hash of the id, class or factory; None for an instance
 
     @classmethod
     def of(
@@ -64,6 +66,8 @@ class Fingerprint:
         for label, part in parts.items():
             found._add(label, _arguments(part))
             found.hashes[f"{label}'s {_PYTHON}"] = _code_hash(part)
+        if not isinstance(factory, Env | VectorEnv):
+            found.recipe = _hash(factory)
         if isinstance(factory, functools.partial):
             found._add(CORE, _arguments(factory))
         elif isinstance(factory, FunctionType):
@@ -79,7 +83,7 @@ class Fingerprint:
             {label: value for label, value in part.items() if label not in labels}
             for part in (self.numbers, self.hashes)
         )
-        return Fingerprint(self.env_class, numbers, hashes)
+        return replace(self, numbers=numbers, hashes=hashes)
 
     def edits_since(self, saved: "Fingerprint") -> list[str]:
         """What may have changed the task. Raises if something surely has."""
@@ -88,16 +92,20 @@ class Fingerprint:
             raise SettingError(
                 f"env cannot change: it was {saved.env_class}, not {self.env_class}. {advice}"
             )
+        edited = []
         for label, was in saved.numbers.items():
             if not np.array_equal(now := self.numbers.get(label, was), was, equal_nan=True):
-                raise SettingError(f"{label} cannot change: it was {was}, not {now}. {advice}")
+                # With the same recipe the env may have drawn it, and could then never be resumed.
+                if self.recipe is None or self.recipe != saved.recipe or "[" in label:
+                    raise SettingError(f"{label} cannot change: it was {was}, not {now}. {advice}")
+                edited.append(label)
         before, after = (each.hashes | dict.fromkeys(each.numbers) for each in (saved, self))
-        edited = (label for label, was in before.items() if after.get(label, was) != was)
+        edited += [label for label, was in before.items() if after.get(label, was) != was]
         return [label.replace(_PYTHON, "code") for label in edited]
 
     def _add(self, label: str, arguments: Mapping[str, Any]) -> None:
         for name, value in arguments.items():
-            if not _INCIDENTAL.search(name):
+            if not _INCIDENTAL.fullmatch(name):
                 if _is_numeric(value):
                     self.numbers[f"{label}.{name}"] = np.asarray(value).tolist()
                 else:
@@ -157,7 +165,7 @@ def _code_hash(part: object) -> int:
                 for each in code.instructions(thing.__code__)
                 if each.opname not in ("NOP", "EXTENDED_ARG")
             ]
-        elif (_is_setting(thing) or name.isupper()) and not _INCIDENTAL.search(name):
+        elif (_is_setting(thing) or name.isupper()) and not _INCIDENTAL.fullmatch(name):
             pieces.append(thing)
     return _hash(pieces)
 
@@ -174,7 +182,7 @@ def _text(value: Any, depth: int = 0) -> str:
         return repr(os.path.basename(value))  # noqa: PTH119
     if isinstance(value, type):
         return value.__name__
-    if isinstance(value, FunctionType | functools.partial):
+    if depth < 4 and isinstance(value, FunctionType | functools.partial):
         return f"{_code_hash(value)} {_text(_arguments(value), depth + 1)}"
     if hasattr(value, "__array__"):
         with suppress(Exception):

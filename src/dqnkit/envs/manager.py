@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -59,6 +59,7 @@ class EnvManager:
         steps = {"reward": self.reward, "preprocess": source.preprocess}
         self.fingerprint = Fingerprint.of(env, source.env, steps, self.eval_env)
         self.edits: list[str] = []  # how the task differs from the saved one that it goes on from
+        self._statistics: Numbers = {}
         self._assigned: dict[str, Any] = {}
         self._first = [env]  # made to learn the spaces, and then used
         self._eval_env: OtherEnv | None = None
@@ -99,9 +100,23 @@ class EnvManager:
             self.pool.has_episodes &= all(self.pool.each("follow", changes))
             self.pause()
 
+    @contextmanager
+    def unwatched(self) -> Iterator[None]:
+        """For training in which no code of the user's runs between steps."""
+        self.follow_instance()
+        watch, self._watch = self._watch, None
+        try:
+            yield
+        finally:
+            self._watch = watch
+            self.pause()
+
     def statistics(self) -> Numbers:
         """The running statistics of the first env's wrappers."""
-        return {} if self.source.is_stock else dict(self.pool.each("statistics")[0])
+        if not self.source.is_stock:
+            with suppress(Exception):  # a vector env's processes have ended: the last ones stand
+                self._statistics = self.pool.each("statistics")[0]
+        return self._statistics
 
     def evaluation_options(self) -> EpisodeOptions:
         """Envs play whole games, and wait at the end of each."""
@@ -178,7 +193,11 @@ class EnvManager:
         other, self._eval_env = self._eval_env, None
         if other:
             other.close()
-        (self._first[0] if self._first else self.pool).close()
+        if self._first:
+            self._first[0].close()
+        else:
+            self.statistics()  # for a later export
+            self.pool.close()
 
     def __getstate__(self) -> dict[str, Any]:
         self.follow_instance()

@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, VectorEnv
 from gymnasium.wrappers.utils import RunningMeanStd
 
-from dqnkit.envs.attributes import FIELDS, Baseline, Numbers, plain, restore_fields
+from dqnkit.envs.attributes import FIELDS, Baseline, Numbers, is_running_mean, plain, restore_fields
 from dqnkit.envs.layers import CORE, is_library, named_layers
 from dqnkit.errors import EnvError
 
@@ -24,7 +24,9 @@ def statistics_of(env: Any, baseline: Baseline) -> Numbers:
     """
     found: Numbers = {}
     for name, wrapper in _wrappers(env):
-        numbers = {key: plain(value) for key, value in vars(wrapper).items() if _is_running(value)}
+        numbers = {
+            key: plain(value) for key, value in vars(wrapper).items() if is_running_mean(value)
+        }
         if not is_library(wrapper) and (numbers or _keeps_statistics(wrapper)):
             numbers |= baseline.changed(env, [name]).get(name, {})
         if numbers:
@@ -65,7 +67,7 @@ def freeze(env: Any, is_frozen: bool = True) -> None:
         if hasattr(wrapper, _SWITCH):
             setattr(wrapper, _SWITCH, not is_frozen)
             continue
-        for running in filter(_is_running, vars(wrapper).values()):
+        for running in filter(is_running_mean, vars(wrapper).values()):
             if is_frozen:
                 vars(running)["update"] = _ignore
             else:
@@ -95,11 +97,6 @@ def _ignore(*_: object, **__: object) -> None:
 
 def _wrappers(env: Any) -> list[tuple[str, Any]]:
     return [each for each in named_layers(env).items() if each[0].rpartition("/")[2] != CORE]
-
-
-def _is_running(value: object) -> bool:
-    """Whether it is like the `RunningMeanStd` of Gymnasium and of Stable-Baselines3."""
-    return "mean" in getattr(value, "__dict__", ()) and callable(getattr(value, "update", None))
 
 
 def _keeps_statistics(wrapper: object) -> bool:

@@ -3,7 +3,7 @@
 import functools
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from dqnkit.envs.pools.local import LocalPool, LocalTrainingPool
 from dqnkit.envs.pools.pool import EpisodeOptions, Pool, PoolState
 from dqnkit.envs.source import EnvSource
 from dqnkit.envs.training_env import TrainingEnv
+from dqnkit.errors import DqnkitError
 from dqnkit.kernels import Array
 from dqnkit.processes.remote import Remote
 from dqnkit.spaces.actions import Actions
@@ -85,8 +86,7 @@ class WorkerTrainingPool(WorkerPool):
     def receive(self) -> None:
         self._gather()
         if time.monotonic() > self._keep_at:
-            for name in _KEPT:
-                self.each(name)
+            self._keep()
             self._keep_every = min(2 * self._keep_every, KEEP_SECONDS)
             self._keep_at = time.monotonic() + self._keep_every
 
@@ -127,13 +127,18 @@ class WorkerTrainingPool(WorkerPool):
             )
             worker.send("train", "set_state", share, seed + rows.start)
         cut = int(sum(self._gather()))
-        for name in _KEPT:
-            self.each(name)
+        self._keep()
         return cut
 
     def close(self) -> None:
+        with suppress(DqnkitError):  # a worker has died, or its env was never made
+            self._keep()
         for _, worker in self.workers:
             worker.close()
+
+    def _keep(self) -> None:
+        for name in _KEPT:
+            self.each(name)
 
 
 class _Worker:
