@@ -1,6 +1,8 @@
 import logging
 import os
+import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
@@ -30,3 +32,25 @@ def held_open(monkeypatch):
     monkeypatch.setattr(Path, "replace", as_on_windows)
     monkeypatch.setattr("dqnkit.storage.atomic.RETRY_SECONDS", ())
     return names
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    """Runs a command in this process. Gives its exit status or message, and its output."""
+    from dqnkit.cli import main
+
+    def command(*arguments):
+        monkeypatch.setattr(sys, "argv", ["dqnkit", *map(str, arguments)])
+        monkeypatch.setattr("dqnkit.cli.signal", Mock())
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        return stopped.value.code, capsys.readouterr().out
+
+    return command
+
+
+@pytest.fixture
+def scratch(tmp_path, monkeypatch):
+    """The current folder is an empty one."""
+    monkeypatch.chdir(tmp_path)
+    return tmp_path

@@ -38,7 +38,7 @@ class Compiling:
     @property
     def seconds(self) -> float:
         since = self._since
-        return self._finished + (0.0 if since is None else time.monotonic() - since)
+        return self._finished + (0.0 if since is None else time.perf_counter() - since)
 
     @contextmanager
     def timed(self) -> Iterator[None]:
@@ -47,7 +47,7 @@ class Compiling:
             return
         if not self._finished:
             log.info("compiling kernels for this processor; later runs find them in a cache")
-        self._since = time.monotonic()
+        self._since = time.perf_counter()
         try:
             yield
         finally:
@@ -58,8 +58,8 @@ compiling = Compiling()
 
 
 def working_time() -> float:
-    """A clock for rates and limits: `time.monotonic`, but it stops while kernels compile."""
-    return time.monotonic() - compiling.seconds
+    """A clock for rates and limits: `time.perf_counter`, but it stops while kernels compile."""
+    return time.perf_counter() - compiling.seconds
 
 
 class _TimedCompiler(Compiler):

@@ -11,7 +11,6 @@ from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
 from types import SimpleNamespace
-from unittest.mock import Mock
 
 import pytest
 import typer
@@ -19,7 +18,7 @@ from gymnasium import spaces
 from toys import Fixed, assert_same, learned_state
 
 import dqnkit as dq
-from dqnkit.cli import app, main
+from dqnkit.cli import app
 from dqnkit.errors import EnvError, FileError, MissingExtra, SettingError
 from dqnkit.experiments.config import Config
 from dqnkit.experiments.run import Run
@@ -52,20 +51,6 @@ def assert_same_run(left, right):
         assert table(left, name) == table(right, name)
     assert_same(learned_state(dq.load(left)), learned_state(dq.load(right)))
     assert_same(*(dq.load_policy(each).values.get_weights() for each in (left, right)))
-
-
-@pytest.fixture
-def command(monkeypatch, capsys):
-    """Runs a command in this process. Gives its exit status or message, and its output."""
-
-    def command(*arguments):
-        monkeypatch.setattr(sys, "argv", ["dqnkit", *map(str, arguments)])
-        monkeypatch.setattr("dqnkit.cli.signal", Mock())
-        with pytest.raises(SystemExit) as stopped:
-            main()
-        return stopped.value.code, capsys.readouterr().out
-
-    return command
 
 
 def test_the_folder_is_complete_and_its_config_repeats_the_run(tmp_path):
@@ -276,8 +261,9 @@ assert not {"torch", "cv2"} & set(sys.modules)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="POSIX signals")
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_leaves_a_checkpoint_at_a_step_boundary(tmp_path, number):
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP"])
+def test_a_signal_leaves_a_checkpoint_at_a_step_boundary(tmp_path, name):
+    number = getattr(signal, name)
     (tmp_path / "c.yaml").write_text(yaml_io.dump(TINY))
     train = [*DQNKIT, "train", tmp_path / "c.yaml", "train.steps=1e9", "--out", tmp_path / "a"]
     as_a_background_job = ["sh", "-c", 'trap "" INT; exec "$@"', "sh", *train]

@@ -4,6 +4,7 @@ import logging
 import secrets
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import nullcontext
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from gymnasium import Space
@@ -58,6 +59,7 @@ class Agent:
         self._ask_tell = AskTell(core, reward)
         self._loop = Loop(envs, core, settings.seed) if envs else None
         self._evaluator = Evaluator(encoder, self.actions, settings.gamma, settings.seed, envs)
+        self.loaded_from: Path | None = None  # the checkpoint, which it may always replace
         self._budget = 0  # the step that the last `learn` aimed for; several envs may pass it
         log.info("%s", core.describe())
         for path in encoder.text_entries:
@@ -190,7 +192,7 @@ class Agent:
         self.envs.set_attr(name, value)
 
     def save(self, folder: PathLike) -> None:
-        """Write all that is needed to go on, for `dq.load`. Replaces an earlier save."""
+        """Write all that is needed to go on, for `dq.load`. Replaces a save of this task."""
         saving.save(self, folder)
 
     def export(self, path: PathLike) -> None:

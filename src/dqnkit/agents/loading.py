@@ -1,9 +1,12 @@
 """Opens saved agents and policies. Nothing that a file names is imported or run."""
 
 import copy
+import inspect
+import logging
 import re
-from typing import Any
+from typing import Any, TypeVar, overload
 
+from dqnkit.agents.agent import Agent
 from dqnkit.agents.dqn import DQN
 from dqnkit.agents.kinds import AGENTS
 from dqnkit.agents.policy import Policy
@@ -18,6 +21,8 @@ from dqnkit.spaces.saved import space_from_data, space_to_data
 from dqnkit.storage.files import SavedFile
 from dqnkit.storage.run_folder import BEST, CHECKPOINT
 
+log = logging.getLogger("dqnkit")
+Subclass = TypeVar("Subclass", bound=Agent)
 # What may differ when training goes on. The rest shaped the weights, the replay or the scores.
 CHANGEABLE = {
     "double", "gamma", "lr", "batch_size", "max_grad_norm", "warmup", "train_every",
@@ -26,23 +31,37 @@ CHANGEABLE = {
 }  # fmt: skip
 
 
-def load(path: PathLike, **changes: Any) -> DQN | QLearning:
+@overload
+def load(path: PathLike, *, agent_class: type[Subclass], **changes: Any) -> Subclass: ...
+@overload
+def load(path: PathLike, **changes: Any) -> DQN | QLearning: ...
+def load(path: PathLike, *, agent_class: type[Agent] | None = None, **changes: Any) -> Agent:
     """The agent in a save or a run folder, ready to go on.
 
-    Pass the parts that you wrote (`env=`, `network=`, ...), and any settings to change.
+    Pass the parts that you wrote (`env=`, `network=`, ...), and any settings to change. If the
+    agent was of a subclass of yours, pass that as `agent_class`, with any arguments of its own.
     """
     with SavedFile(find(path, CHECKPOINT)) as file:
         kind, saved = AGENTS[file.tree["kind"]], file.read("settings")
         if "state" not in file.tree:
             raise FileError(f"{file.path} holds a policy alone: open it with load_policy")
-        keywords = _with_user_code(file, list(saved), changes)
+        if agent_class and not (isinstance(agent_class, type) and issubclass(agent_class, kind)):
+            raise SettingError(f"agent_class must be a subclass of {kind.__name__}")
+        is_subclass = agent_class not in (None, kind)
+        own = {k: changes.pop(k) for k in list(changes) if is_subclass and k not in saved}
+        lacking = {} if agent_class else {"agent_class": file.tree["subclass"]}
+        keywords = _with_user_code(file, list(saved), changes, lacking)
+        if "device" in saved and "device" not in changes and not _is_here(saved["device"]):
+            log.warning("this machine has no device %s, so it is now auto", saved["device"])
+            keywords["device"] = "auto"
         keywords["start_from"] = None
         if keywords["env"] is None:
             spaces = file.read("spaces")
             keywords["env"] = Spaces(
                 *(space_from_data(spaces[n]) for n in ("observation", "action"))
             )
-        agent = kind(**keywords)
+        agent = _build(agent_class, kind, keywords, own) if is_subclass else kind(**keywords)
+        agent.loaded_from = file.path.resolve()
         agent.settings["start_from"] = saved["start_from"]
         try:
             _refuse_changes(agent, file)
@@ -63,7 +82,7 @@ def load_policy(path: PathLike, **parts: Any) -> Policy:
         needed = [name for name in POLICY_SETTINGS if name in saved]
         if saved.get("rule", {}).get("kind") == "loss":  # it has no part in acting
             needed.remove("rule")
-        given = _with_user_code(file, needed, parts)
+        given = _with_user_code(file, needed, parts, {})
         if hasattr(given.get("network"), "state_dict"):  # an agent may still be training it
             given["network"] = copy.deepcopy(given["network"])
         if "device" in saved:
@@ -83,19 +102,49 @@ def is_code(name: str, value: Any) -> bool:
     return has_user_code(value) or (name in ("env", "eval_env") and ":" in str(value))
 
 
-def _with_user_code(file: SavedFile, names: list[str], given: dict[str, Any]) -> dict[str, Any]:
+def _with_user_code(
+    file: SavedFile, names: list[str], given: dict[str, Any], lacking: dict[str, Any]
+) -> dict[str, Any]:
+    """The saved settings `names`, and those `given`. One error lists all that must be passed."""
     saved = file.read("settings")
     reject_unknown(given, parameters(AGENTS[file.tree["kind"]]), "")
-    if missing := [name for name in names if is_code(name, saved[name]) and name not in given]:
+    missing = {name: saved[name] for name in names if is_code(name, saved[name])} | lacking
+    if missing := {name: was for name, was in missing.items() if was and name not in given}:
         raise FileError(
             f"{file.path} was made with code that it does not hold; pass "
-            + ", ".join(f"{name}= (it was {_shown(saved[name])})" for name in missing)
+            + ", ".join(f"{name}= (it was {_shown(was)})" for name, was in missing.items())
         )
-    if saved.get("device", "cpu") != "cpu":  # this machine may lack it
-        saved["device"] = "auto"
     if given.get("encoding") == "auto":  # it was settled when training began
         given = given | {"encoding": saved["encoding"]}
     return {name: saved[name] for name in names} | given
+
+
+def _build(subclass: Any, kind: Any, keywords: dict[str, Any], own: dict[str, Any]) -> Agent:
+    """Run the subclass's constructor, but give its parent the saved settings.
+
+    They cannot simply be passed in, since the constructor may fix some, or take none.
+    """
+
+    class Restored(kind):
+        def __init__(self, *_: object, **__: object) -> None:
+            super().__init__(**keywords)
+
+    named = {k: v for k, v in keywords.items() if k in inspect.signature(subclass).parameters}
+    agent: Agent = type(subclass.__name__, (subclass, Restored), {})(**named, **own)
+    agent.__class__ = subclass
+    return agent
+
+
+def _is_here(device: str) -> bool:
+    if device in ("auto", "cpu"):
+        return True
+    from dqnkit.backends.devices import find_device  # it imports torch
+
+    try:
+        find_device(device)
+    except SettingError:
+        return False
+    return True
 
 
 def _shown(described: Any) -> str:
@@ -120,7 +169,7 @@ def _require_same(name: str, saved: Any, now: Any, file: SavedFile) -> None:
         )
 
 
-def _refuse_changes(agent: DQN | QLearning, file: SavedFile) -> None:
+def _refuse_changes(agent: Agent, file: SavedFile) -> None:
     saved, now = file.read("settings"), agent.settings
     fixed = set(saved) - CHANGEABLE
     if None in (saved.get("target_every", 1), now.get("target_every", 1)):

@@ -1,16 +1,20 @@
-"""Writes agents and policies to files."""
+"""Writes agents and policies to files, and never over work that is not theirs to replace."""
 
 import os
 from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from dqnkit.errors import FileError
+from dqnkit.agents.policy import Policy
+from dqnkit.errors import FileError, SettingError
 from dqnkit.kernels import Array
 from dqnkit.settings.describe import describe
+from dqnkit.settings.sharing import shareable
 from dqnkit.spaces.pair import Spaces
-from dqnkit.spaces.saved import space_to_data
+from dqnkit.spaces.saved import space_from_data, space_to_data
 from dqnkit.storage import files, run_folder
+from dqnkit.storage.atomic import newest
 
 if TYPE_CHECKING:
     from dqnkit.agents.agent import Agent
@@ -21,6 +25,7 @@ POLICY_SETTINGS = (
     "preprocess", "network", "hidden", "dueling", "noisy", "layer_norm", "rule", "bins",
     "encoding",
 )  # fmt: skip
+TRAINING_BRANCHES = ("state", "subclass", "run", "score")  # an exported policy has the others
 
 
 def save(agent: "Agent", folder: PathLike) -> None:
@@ -28,24 +33,44 @@ def save(agent: "Agent", folder: PathLike) -> None:
         raise FileError(
             f"{folder} holds a run, whose checkpoint this would replace: save elsewhere"
         )
+    path = Path(folder, run_folder.CHECKPOINT)
     with run_folder.locked(Path(folder)):
-        files.write(Path(folder) / run_folder.CHECKPOINT, checkpoint(agent))
+        tree = checkpoint(agent)
+        if _has_contents(path) and path.resolve() != agent.loaded_from:
+            _require_same_task(tree, path)
+        files.write(path, tree, spare=True)
 
 
 def export(agent: "Agent", path: PathLike) -> None:
     if Path(path).suffix.lower() == ".onnx":
-        from dqnkit.export.onnx_file import export_onnx
-
-        export_onnx(agent.policy, Path(path))
+        write_onnx(agent.policy, Path(path))
     else:
-        files.write(Path(path), policy_tree(agent))
+        write_policy(policy_tree(agent), Path(path))
+
+
+def write_policy(tree: dict[str, Any], path: Path) -> None:
+    _require_not_a_runs(path)
+    if _has_contents(path):
+        with _opened_to_replace(path) as file:
+            if "state" in file.tree:
+                raise FileError(f"{path} is a checkpoint, not a policy: export to another name")
+    files.write(path, tree | {"settings": shareable(tree["settings"])})
+
+
+def write_onnx(policy: Policy, path: Path) -> None:
+    from dqnkit.export.onnx_file import export_onnx, is_exported_policy
+
+    _require_not_a_runs(path)
+    if _has_contents(path) and not is_exported_policy(path):
+        raise _not_ours(path)
+    export_onnx(policy, path)
 
 
 def policy_tree(agent: "Agent") -> dict[str, Any]:
-    env = agent.settings["env"]
+    """Fit for sharing."""
     return {
         "kind": agent.kind,
-        "settings": describe(agent.settings | {"env": None if isinstance(env, Spaces) else env}),
+        "settings": shareable(_described_settings(agent)),
         "spaces": {
             "observation": space_to_data(agent.observation_space),
             "action": space_to_data(agent.action_space),
@@ -58,7 +83,12 @@ def policy_tree(agent: "Agent") -> dict[str, Any]:
 
 
 def checkpoint(agent: "Agent") -> dict[str, Any]:
-    return policy_tree(agent) | {"state": agent.get_state()}
+    is_built_in = type(agent).__module__.startswith("dqnkit.")
+    return policy_tree(agent) | {
+        "settings": _described_settings(agent),
+        "subclass": None if is_built_in else type(agent).__name__,
+        "state": agent.get_state(),
+    }
 
 
 def checkpoint_bytes(agent: "Agent", steps: int) -> int:
@@ -71,12 +101,67 @@ def checkpoint_bytes(agent: "Agent", steps: int) -> int:
 def find(path: PathLike, *names: str) -> Path:
     """`path` if it is a file, or else the first of `names` that the folder holds."""
     place = Path(path)
-    for file in [place, *(place / name for name in names)]:
+    for file in [place, *(newest(place / name) for name in names)]:
         if file.is_file():
             return file
     raise FileError(
         f"{place} holds no {' or '.join(names)}" if place.exists() else f"{place} does not exist"
     )
+
+
+def _described_settings(agent: "Agent") -> dict[str, Any]:
+    env = agent.settings["env"]
+    return dict(describe(agent.settings | {"env": None if isinstance(env, Spaces) else env}))
+
+
+def _has_contents(path: Path) -> bool:
+    """An empty file, such as `tempfile` makes, is nobody's work."""
+    return path.exists() and (path.is_dir() or path.stat().st_size > 0)
+
+
+def _require_not_a_runs(path: Path) -> None:
+    folder, names = path.resolve().parent, (run_folder.BEST, run_folder.CHECKPOINT)
+    is_in_use = run_folder.holds_run(folder) or (folder / run_folder.CHECKPOINT).exists()
+    if is_in_use and path.resolve().name.lower().replace(".new.", ".") in names:
+        raise SettingError(f"{path} belongs to a run or a save: export to another name")
+
+
+def _require_same_task(tree: dict[str, Any], path: Path) -> None:
+    with _opened_to_replace(path) as file:
+        if "state" not in file.tree or "run" in file.tree:
+            raise FileError(f"{path} was not written by save: save elsewhere, or delete it")
+        was = _task({name: file.read(name) for name in ("kind", "settings", "spaces")})
+    for name, now in _task(tree).items():
+        if now != was[name]:
+            raise FileError(
+                f"{path.parent} holds a save with another {name}: save elsewhere, or delete it"
+            )
+
+
+def _task(tree: dict[str, Any]) -> dict[str, Any]:
+    """What a script keeps while its author tunes it."""
+    settings, spaces = tree["settings"], tree["spaces"]
+    return {
+        "kind of agent": tree["kind"],
+        "env": settings["env"],
+        "env_kwargs": (settings["env_kwargs"] or {}) | {"render_mode": None},
+        "observation space": space_from_data(spaces["observation"]),
+        "action space": space_from_data(spaces["action"]),
+    }
+
+
+@contextmanager
+def _opened_to_replace(path: Path) -> Iterator[files.SavedFile]:
+    with ExitStack() as stack:
+        try:
+            file = stack.enter_context(files.SavedFile(path))
+        except FileError as error:
+            raise _not_ours(path) from error
+        yield file
+
+
+def _not_ours(path: Path) -> FileError:
+    return FileError(f"{path} exists, and dqnkit cannot read it as its own: move or delete it")
 
 
 def _arrays_in(tree: dict[str, Any]) -> Iterator[Array]:

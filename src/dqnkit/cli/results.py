@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from dqnkit.cli.runs import RunName, TrustCode
+from dqnkit.cli.runs import Overrides, RunName, TrustCode, open_policy
 from dqnkit.errors import SettingError
 
 Metric = Annotated[str, Option(help="A run's score: its final, best or average evaluation.")]
@@ -32,6 +32,7 @@ def report(
 
 def watch(
     run: RunName,
+    overrides: Overrides = None,
     video: Annotated[Path | None, Option(help="Write an .mp4 or .gif, with no window.")] = None,
     episodes: Annotated[int | None, Option(min=1, help="Default: 1 in a video.")] = None,
     seconds: Annotated[
@@ -42,7 +43,6 @@ def watch(
     trust_code: TrustCode = False,
 ) -> None:
     """Show a run's best policy at play, with its Q-values."""
-    from dqnkit.experiments.saved import SavedPolicy
     from dqnkit.experiments.watch import Performance
     from dqnkit.viewer.video import write_video
     from dqnkit.viewer.window import Window
@@ -51,7 +51,7 @@ def watch(
         episodes, seconds = episodes or 1, VIDEO_SECONDS if seconds is None else seconds
     if seconds is not None and not seconds > 0:
         raise SettingError("--seconds must be more than 0")
-    with closing(Performance(SavedPolicy(run, trust_code))) as performance:
+    with closing(Performance(open_policy(run, overrides, trust_code))) as performance:
         fps = fps or performance.fps
         limit = None if seconds is None else max(round(seconds * fps), 1)
         played = performance.frames(episodes, seed, lambda score: typer.echo(f"score {score:g}"))
@@ -68,11 +68,11 @@ def watch(
 def export(
     run: RunName,
     file: Annotated[Path, Argument(help="An .onnx or a .safetensors file.")],
+    overrides: Overrides = None,
     trust_code: TrustCode = False,
 ) -> None:
     """Write a run's best policy alone."""
     from dqnkit.experiments.export import export
-    from dqnkit.experiments.saved import SavedPolicy
 
-    export(SavedPolicy(run, trust_code), file)
+    export(open_policy(run, overrides, trust_code), file)
     typer.echo(f"wrote {file}, {file.stat().st_size / 1024:,.0f} KiB")

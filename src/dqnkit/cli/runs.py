@@ -3,17 +3,23 @@
 import json
 from contextlib import closing
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
 
 from dqnkit.experiments.shipped import shipped_configs
 
+if TYPE_CHECKING:
+    from dqnkit.experiments.saved import SavedPolicy
+
 ConfigName = Annotated[str, Argument(help="A shipped config's name, a YAML file, or a run folder.")]
 RunName = Annotated[str, Argument(help="A run folder, a saved file, or a shipped policy's name.")]
+Overrides = Annotated[
+    list[str] | None, Argument(help="key=value, such as env.kwargs.level=2 or env.id=Other-v0.")
+]
 TrustCode = Annotated[
-    bool, Option("--trust-code", help="Import the code that a run's config names.")
+    bool, Option("--trust-code", help="Import the code, and read the variables, that a run names.")
 ]
 
 
@@ -39,6 +45,7 @@ def train(
 
 def evaluate(
     run: RunName,
+    overrides: Overrides = None,
     episodes: Annotated[int, Option(help="How many whole episodes to play.")] = 100,
     seed: Annotated[int | None, Option(help="Default: one that the run never used.")] = None,
     max_steps: Annotated[int | None, Option(help="Cut episodes here. Default: 27,000.")] = None,
@@ -49,9 +56,7 @@ def evaluate(
     trust_code: TrustCode = False,
 ) -> None:
     """Score a run's best policy."""
-    from dqnkit.experiments.saved import SavedPolicy
-
-    saved = SavedPolicy(run, trust_code)
+    saved = open_policy(run, overrides, trust_code)
     with closing(saved.evaluator()) as evaluator:
         result = evaluator(saved.policy().values.q_values, episodes, seed, max_steps)
         others = evaluator.baselines(episodes, seed, max_steps) if baselines else {}
@@ -70,6 +75,13 @@ def evaluate(
     for name, each in ({"agent": result} | others).items():
         numbers = (each.mean, each.median, each.returns.min(), each.returns.max())
         typer.echo(f"{name:12}" + "".join(f"{number:12,.2f}" for number in numbers))
+
+
+def open_policy(run: str, overrides: list[str] | None, trust_code: bool) -> "SavedPolicy":
+    from dqnkit.experiments.config import parse_overrides
+    from dqnkit.experiments.saved import SavedPolicy
+
+    return SavedPolicy(run, trust_code, parse_overrides(overrides or []))
 
 
 def configs(name: Annotated[str | None, Argument(help="Print this config's YAML.")] = None) -> None:

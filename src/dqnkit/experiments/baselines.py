@@ -5,7 +5,7 @@ import logging
 from pathlib import Path
 
 from dqnkit.agents.agent import Agent
-from dqnkit.storage.files import replacing
+from dqnkit.storage.atomic import write_text
 from dqnkit.storage.run_folder import BASELINES
 from dqnkit.training.evaluator import MAX_CONSTANT_BASELINES
 
@@ -30,5 +30,4 @@ def record_baselines(agent: Agent, folder: Path, episodes: int) -> None:
         log.warning("the baselines could not be measured: %s", error)
         return
     scores = {name: result.mean for name, result in played.items() if not result.cut}
-    with replacing(folder / BASELINES) as partial:
-        partial.write_text(json.dumps(scores, indent=2) + "\n")
+    write_text(folder / BASELINES, json.dumps(scores, indent=2) + "\n")

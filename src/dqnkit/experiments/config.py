@@ -1,6 +1,7 @@
 """A config: YAML whose keys are an agent's keywords, and the rules for stopping and evaluating."""
 
 import dataclasses
+import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,6 +35,7 @@ SECTIONS = ("seed", "env", "agent", "train", "baselines", "reference")
 ENV_KEYS = {"id": "env", "kwargs": "env_kwargs"} | {
     name: name for name in (*STEP_LISTS, "buttons", "life_loss", "patience")
 }
+_AS_WRITTEN = ("env_kwargs", "start_from")  # an agent has them filled in, or out of date
 
 
 @dataclass
@@ -106,7 +108,7 @@ class Config:
     @classmethod
     def _from_data(cls, data: dict[str, Any], name: str, folder: Path, is_a_runs: bool) -> "Config":
         for key in set(data) - set(SECTIONS):
-            homes = _paths(DQN) | {name: f"train.{name}" for name in parameters(Train)}
+            homes = paths_of(DQN) | {name: f"train.{name}" for name in parameters(Train)}
             if key in homes:
                 raise SettingError(f"{key} is not a setting; did you mean {homes[key]}?")
         reject_unknown(data, SECTIONS, "")
@@ -115,7 +117,7 @@ class Config:
         agent = _section(data.get("agent"), "agent")
         if not isinstance(kind := agent.pop("kind", "dqn"), str) or kind not in AGENTS:
             raise SettingError(f"agent.kind cannot be {kind!r}; {suggest(kind, AGENTS)}")
-        paths = _paths(AGENTS[kind])
+        paths = paths_of(AGENTS[kind])
         _reject_misplaced("env", env, paths)
         _reject_misplaced("agent", agent, paths)
         if env.get("id") is None:
@@ -124,6 +126,9 @@ class Config:
         settings = {ENV_KEYS[key]: value for key, value in env.items()} | agent
         settings["seed"] = data.get("seed", 0)
         settings = {key: code.anchored(key, value, folder) for key, value in settings.items()}
+        if isinstance(source := settings.get("start_from"), str | os.PathLike):
+            found = code.located(os.fspath(source), folder)  # a resumed run does not need it
+            settings["start_from"] = str(found or (folder / source).resolve())
         train = Train(**check(Train, _section(data.get("train"), "train"), "train."))
         reference = convert(data.get("reference") or {}, dict[str, float], "reference")
         baselines = code.anchored("baselines", _baselines(data.get("baselines")), folder)
@@ -140,8 +145,8 @@ class Config:
         declared = parameters(self.kind)
         names = [name for name in (declared if only is None else only) if name in declared]
         written = {name: self.settings[name] for name in names if name in self.settings}
-        self._require_trust(written, trust_code)
-        paths = _paths(self.kind)
+        self.require_trust(written, trust_code)
+        paths = paths_of(self.kind)
         return {name: declared[name].default for name in names} | {
             name: self._converted(name, self._imported(name, value, paths[name]))
             for name, value in written.items()
@@ -150,7 +155,7 @@ class Config:
     def baseline_functions(self, trust_code: bool = False) -> dict[str, Callable[..., Any]]:
         """By name. Those that were given in Python are not in a run's config to be found."""
         written = {name: each for name, each in self.baselines.items() if not has_user_code(each)}
-        self._require_trust({"baselines": written}, trust_code)
+        self.require_trust(["baselines"], trust_code)
         functions: dict[str, Any] = self._imported("baselines", written, "baselines")
         for name, function in functions.items():
             if not callable(function):
@@ -177,21 +182,25 @@ class Config:
         """
 
         def plain(name: str, value: Any) -> Any:
+            if folder and name == "start_from" and value:
+                return code.as_seen_from(folder, value)
             return code.relative(name, describe(value), folder) if folder else describe(value)
 
         data: dict[str, Any] = {"seed": None, "env": {}, "agent": {"kind": self.kind.kind}}
-        paths = _paths(self.kind)
+        paths = paths_of(self.kind)
         for name, value in (settings or self.settings).items():
             written = self.settings.get(name)
             section, _, key = paths[name].rpartition(".")
-            as_written = code.code_in(name, written) or (name == "env_kwargs" and written)
+            as_written = code.code_in(name, written) or (name in _AS_WRITTEN and written)
             data.get(section, data)[key] = plain(name, written if as_written else value)
         extras = {"baselines": plain("baselines", self.baselines), "reference": self.reference}
         data["train"] = dataclasses.asdict(self.train)
         return data | {name: section for name, section in extras.items() if section}
 
-    def _require_trust(self, written: dict[str, Any], trust_code: bool) -> None:
-        """A stranger's config could also hand one of our variables to an env that sends it on."""
+    def require_trust(self, names: Iterable[str], trust_code: bool) -> None:
+        """Refuse a run's settings that name code, or a variable, which an env could send on."""
+        everything = self.settings | {"baselines": self.baselines}
+        written = {name: everything[name] for name in names if name in everything}
         needs = [path for name, value in written.items() for path in code.code_in(name, value)]
         needs += [f"the variable {name}" for name in variables.names_in(written)]
         if needs and self.is_a_runs and not trust_code:
@@ -204,7 +213,7 @@ class Config:
         return code.imported(name, code.map_values(value, fill, path), self.folder)
 
     def _converted(self, name: str, value: Any) -> Any:
-        path, declared = _paths(self.kind)[name], parameters(self.kind)[name]
+        path, declared = paths_of(self.kind)[name], parameters(self.kind)[name]
         if has_user_code(value):
             raise SettingError(f"{path} was given in Python, so it needs dq.load or dq.load_policy")
         if name in STEP_LISTS and value is not None:
@@ -267,7 +276,7 @@ def _find(source: PathLike) -> Path:
     )
 
 
-def _paths(kind: type[Agent]) -> dict[str, str]:
+def paths_of(kind: type[Agent]) -> dict[str, str]:
     """Where each keyword stands in a config."""
     in_env = {name: f"env.{key}" for key, name in ENV_KEYS.items()}
     return {name: f"agent.{name}" for name in parameters(kind)} | in_env | {"seed": "seed"}

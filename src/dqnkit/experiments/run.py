@@ -2,9 +2,8 @@
 
 import logging
 import math
-import time
 from collections.abc import Generator, Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,15 +14,16 @@ from dqnkit import report
 from dqnkit.agents import saving
 from dqnkit.agents.agent import Agent, PathLike
 from dqnkit.agents.loading import load
-from dqnkit.errors import DivergenceError, FileError, SettingError
+from dqnkit.errors import DivergenceError, FileError, FileInUse, SettingError
 from dqnkit.experiments.baselines import record_baselines
 from dqnkit.experiments.config import Config
-from dqnkit.kernels import derived_seed
-from dqnkit.learning.scoreboard import WINDOW
+from dqnkit.kernels import derived_seed, working_time
+from dqnkit.learning.scoreboard import WINDOW, Progress
 from dqnkit.processes.signals import HeldSignals
 from dqnkit.settings import yaml_io
 from dqnkit.settings.describe import describe
 from dqnkit.storage import files
+from dqnkit.storage.atomic import move, newest
 from dqnkit.storage.run_folder import (
     BASELINES,
     BEST,
@@ -35,6 +35,7 @@ from dqnkit.storage.run_folder import (
     holds_run,
     require_disk,
 )
+from dqnkit.storage.tables import INFO, Row
 
 log = logging.getLogger("dqnkit")
 YIELD_SECONDS = 0.2
@@ -52,7 +53,6 @@ class RunState:
     logged: int = 0
     logged_seconds: float = 0.0
     logged_actions: list[int] = field(default_factory=list)
-    table_sizes: dict[str, int] = field(default_factory=dict)
 
 
 class Run:
@@ -75,6 +75,8 @@ class Run:
         if out is None and resume and config.is_a_runs and holds_run(config.folder):
             out = config.folder
         self.folder = default_folder(config.name, resume) if out is None else Path(out)
+        self.baselines = config.baseline_functions(trust_code)
+        self.home = self.folder  # where the folder will lie, which its config's paths start from
         self.state = RunState()
         self._yield_at = 0.0
         self.best: float | None = None  # the best evaluation's mean
@@ -82,7 +84,7 @@ class Run:
 
     @property
     def seconds(self) -> float:
-        return time.perf_counter() - self._began
+        return working_time() - self._began
 
     def __iter__(self) -> Generator["Run", None, None]:
         folder = RunFolder(self.folder, self.resume, self.train.tensorboard)
@@ -95,8 +97,10 @@ class Run:
             try:
                 yield from self._train()
             except (DivergenceError, FileError):  # the last checkpoint is the better one to keep
+                with suppress(FileError):
+                    self._files.flush()
                 raise
-            except (Exception, GeneratorExit):
+            except BaseException:  # also Ctrl+C in a hung env, or an env that calls `exit`
                 self._checkpoint()
                 raise
             self._checkpoint()
@@ -106,7 +110,7 @@ class Run:
                 self._finish()
 
     def _open(self, stack: ExitStack) -> None:
-        checkpoint = self.folder / CHECKPOINT
+        checkpoint = newest(self.folder / CHECKPOINT)
         if self.resume and checkpoint.exists():
             with files.SavedFile(checkpoint) as file:
                 of_a_save = {"logged": file.tree["steps"]}  # which has no records so far
@@ -131,15 +135,16 @@ class Run:
             self.agent = stack.enter_context(self.config.kind(**self.keywords))
         if self.agent.envs and self.agent.envs.edits:
             self._set_old_scores_aside()
-        if self.resume and (self.folder / BEST).exists():
-            with files.SavedFile(self.folder / BEST) as file:
+        if self.resume and (best := newest(self.folder / BEST)).exists():
+            with files.SavedFile(best) as file:
                 self.best = file.tree["score"]
         require_disk(self.folder, saving.checkpoint_bytes(self.agent, self.train.steps))
-        text = yaml_io.dump(self.config.data(self.agent.settings))
+        text = yaml_io.dump(self.config.data(self.agent.settings, self.home))
         yaml_io.parse(text, "the config")  # past the limits, no report could read it back
         self._files.write_config(text)
-        self._files.open_tables(self.state.table_sizes)
-        self._began = time.perf_counter() - self.state.seconds
+        last_steps = (self.agent.steps, self.state.logged, self.state.evaluated)
+        self._files.open_tables(dict(zip(TABLES, last_steps, strict=True)))
+        self._began = working_time() - self.state.seconds
         self._checkpoint_at = self.state.seconds + self._checkpoint_period(0)
         if not checkpoint.exists():
             self._checkpoint()
@@ -148,8 +153,9 @@ class Run:
         """They were earned on another task."""
         self.state.score = None
         (self.folder / BASELINES).unlink(missing_ok=True)
-        if (best := self.folder / BEST).exists():
-            best.replace(best.with_stem(f"{best.stem}-until-step-{self.agent.steps}"))
+        best = self.folder / BEST
+        for file in filter(Path.exists, dict.fromkeys([best, newest(best)])):
+            move(file, best.with_stem(f"{best.stem}-until-step-{self.agent.steps}"))
 
     def _train(self) -> Iterator["Run"]:
         train, state, agent = self.train, self.state, self.agent
@@ -160,7 +166,9 @@ class Run:
             evaluate_at = _next_multiple(state.evaluated, train.eval_every)
             if self.reason:  # close the records at this very step
                 log_at = state.logged + 1
-                evaluate_at = state.evaluated + 1 if train.eval_every else evaluate_at
+                # With evaluations turned off since, an old best policy would stand unchallenged.
+                if train.eval_every or self.best is not None:
+                    evaluate_at = state.evaluated + 1
             if agent.steps >= log_at:
                 self._log()
             elif agent.steps >= evaluate_at:
@@ -169,21 +177,20 @@ class Run:
             elif self.reason:
                 return
             else:
+                if self.seconds >= self._checkpoint_at:  # after this step's rows, never before
+                    with self._unless_in_use():
+                        self._checkpoint()
                 yield from self._advance(int(min(log_at, evaluate_at, train.steps)))
 
     def _advance(self, until: int) -> Iterator["Run"]:
         for progress in self.agent.train_until(until):
             now = self.seconds
-            rows = progress.finished.tolist()
-            stamp = f"{now:.3f}"
-            self._files.append("episodes", [(*row[:3], stamp, int(row[3])) for row in rows])
-            if now >= self._checkpoint_at:
-                self._checkpoint()
+            self._files.append("episodes", _episode_rows(progress, now))
             if now >= self._yield_at:
                 self._yield_at = now + YIELD_SECONDS
                 self._files.flush()
                 yield self
-            if self._held.caught or self._limit_reached():
+            if self._held.caught or now >= self._checkpoint_at or self._limit_reached():
                 return
 
     def _limit_reached(self) -> str | None:
@@ -204,17 +211,19 @@ class Run:
         state, board, now = self.state, self.agent.scoreboard, self.seconds
         progress = self.agent.progress()
         played = board.action_counts - np.array(state.logged_actions or 0)
-        self._files.record(
-            "metrics",
-            step=board.steps,
-            seconds=round(now, 3),
-            episodes=board.episodes,
-            updates=self.agent.updates,
-            steps_per_second=round((board.steps - state.logged) / (now - state.logged_seconds), 1),
-            mean_return=board.mean_return,
-            action_shares=" ".join(f"{share:.3f}" for share in played / played.sum()),
+        took = now - state.logged_seconds
+        row: Row = {
+            "step": board.steps,
+            "seconds": round(now, 3),
+            "episodes": board.episodes,
+            "updates": progress.updates,
+            "steps_per_second": round((board.steps - state.logged) / took, 1) if took else math.nan,
+            "mean_return": board.mean_return,
+            "action_shares": " ".join(f"{share:.3f}" for share in played / played.sum()),
             **{name: getattr(progress, name) for name in ("loss", "q", "epsilon", "lr")},
-        )
+            **_info_cells(progress.info),
+        }
+        self._files.record("metrics", row)
         state.logged, state.logged_seconds = board.steps, now
         state.logged_actions = board.action_counts.tolist()
 
@@ -227,12 +236,13 @@ class Run:
             return
         self.state.evaluated, self.state.score = agent.steps, result.mean
         if is_best := self.best is None or result.mean >= self.best:
-            self.best = result.mean
-            files.write(self.folder / BEST, saving.policy_tree(agent) | {"score": result.mean})
-        measures = {name: getattr(result, name) for name in TABLES["evaluations"][2:]}
-        self._files.record(
-            "evaluations", step=agent.steps, seconds=round(self.seconds, 3), **measures
-        )
+            with self._unless_in_use():
+                tree = saving.policy_tree(agent) | {"score": result.mean}
+                files.write(self.folder / BEST, tree, spare=True)
+                self.best = result.mean
+        row = {"step": agent.steps, "seconds": round(self.seconds, 3)}
+        row |= {name: getattr(result, name) for name in TABLES["evaluations"][2:]}
+        self._files.record("evaluations", row)
         notes = ["best so far"] * is_best + result.warnings
         log.info(
             "step %s: evaluation %g%s",
@@ -243,18 +253,28 @@ class Run:
 
     def _checkpoint(self) -> None:
         self.state.seconds = began = self.seconds
-        self.state.table_sizes = self._files.table_sizes()
-        files.write(
-            self.folder / CHECKPOINT, saving.checkpoint(self.agent) | {"run": asdict(self.state)}
-        )
-        self._checkpoint_at = self.seconds + self._checkpoint_period(self.seconds - began)
+        self._files.flush(to_disk=True)
+        tree = saving.checkpoint(self.agent) | {"run": asdict(self.state)}
+        try:
+            files.write(self.folder / CHECKPOINT, tree, spare=True)
+        finally:
+            self._checkpoint_at = self.seconds + self._checkpoint_period(self.seconds - began)
+
+    @staticmethod
+    @contextmanager
+    def _unless_in_use() -> Iterator[None]:
+        """For a file that can wait until the next time."""
+        try:
+            yield
+        except FileInUse as error:
+            log.warning("%s", error)
 
     def _checkpoint_period(self, last_took: float) -> float:
         asked = self.train.checkpoint_seconds
         return max(CHECKPOINT_SECONDS, last_took / CHECKPOINT_SHARE) if asked is None else asked
 
     def _finish(self) -> None:
-        with self._held.interruptible():
+        with self._held.interruptible(), self._unless_in_use():
             if self.train.eval_every:
                 record_baselines(self.agent, self.folder, self.train.eval_episodes)
             if self.train.report:
@@ -277,6 +297,25 @@ def run(
     for _ in result:
         pass
     return result
+
+
+def _episode_rows(progress: Progress, seconds: float) -> Iterator[Row]:
+    stamp = f"{seconds:.3f}"
+    for (step, score, length, whole), info in zip(
+        progress.finished.tolist(), progress.infos, strict=True
+    ):
+        row = {
+            "step": step,
+            "return": score,
+            "length": length,
+            "seconds": stamp,
+            "whole": int(whole),
+        }
+        yield row | _info_cells(info) if info else row
+
+
+def _info_cells(info: Mapping[str, float]) -> dict[str, float]:
+    return {INFO + name: number for name, number in info.items()}
 
 
 def _next_multiple(after: int, period: int | None) -> float:

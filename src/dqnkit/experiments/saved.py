@@ -1,5 +1,7 @@
 """A saved policy together with its env, for the commands that score, show or export it."""
 
+import dataclasses
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -7,57 +9,119 @@ from dqnkit.agents.agent import PathLike
 from dqnkit.agents.kinds import AGENTS
 from dqnkit.agents.loading import is_code, load_policy
 from dqnkit.agents.policy import Policy
-from dqnkit.agents.saving import POLICY_SETTINGS, find
+from dqnkit.agents.saving import find
 from dqnkit.envs.manager import EnvManager
-from dqnkit.errors import FileError
-from dqnkit.experiments.config import ENV_KEYS, Config
+from dqnkit.errors import FileError, SettingError
+from dqnkit.experiments.config import ENV_KEYS, Config, Train, paths_of
 from dqnkit.settings.describe import has_user_code
+from dqnkit.settings.validation import suggest
 from dqnkit.storage.files import SavedFile
 from dqnkit.storage.run_folder import BEST, CHECKPOINT, CONFIG
 from dqnkit.training.evaluator import Evaluator
 
 _SHIPPED = Path(__file__).parents[1] / "policies"
+# The rest of the settings shaped the weights, or matter only in training.
+OVERRIDABLE = (
+    "env.id", "env.kwargs", "env.wrappers", "env.preprocess", "env.reward", "agent.network",
+    "agent.rule", "agent.n_envs", "agent.workers", "baselines",
+)  # fmt: skip
 
 
 class SavedPolicy:
     """A run folder, a save, an exported file, or a shipped policy's name.
 
-    Code that the policy or its env needs is found through the run's config, if `trust_code`.
+    What the file does not hold, such as a user's code, comes from the dotted `overrides` or from
+    the run's config. Code that the user has not just named is imported only if `trust_code`.
     """
 
-    def __init__(self, path: PathLike, trust_code: bool = False) -> None:
+    def __init__(
+        self, path: PathLike, trust_code: bool = False, overrides: Mapping[str, Any] | None = None
+    ) -> None:
         shipped = _SHIPPED / f"{path}.safetensors"
         is_shipped = not Path(path).exists() and shipped.is_file()
         self.file = shipped if is_shipped else find(path, BEST, CHECKPOINT)
         self.trust_code = trust_code
+        self.overrides = {"env.id" if k == "env" else k: v for k, v in (overrides or {}).items()}
+        for key in self.overrides:
+            if not any(_is_under(key, allowed) for allowed in OVERRIDABLE):
+                raise SettingError(
+                    f"{key} cannot change after training; {suggest(key, OVERRIDABLE)}"
+                )
         with SavedFile(self.file) as file:
             self.kind = AGENTS[file.tree["kind"]]
-            self.settings, self.steps = file.read("settings"), file.tree["steps"]
+            self.settings: dict[str, Any] = file.read("settings")
+            self.steps: int = file.tree["steps"]
 
     def policy(self) -> Policy:
-        return load_policy(self.file, **self._code([n for n in POLICY_SETTINGS if n != "rule"]))
+        is_loss = self.settings.get("rule", {}).get("kind") == "loss"  # it has no part in acting
+        names = ["preprocess", "network", *["rule"] * (not is_loss)]
+        return load_policy(self.file, **self._supplied(names))
 
-    def task_settings(self) -> dict[str, Any]:
-        """The agent's settings, with the code that its env needs."""
-        return self.settings | self._code(list(ENV_KEYS.values()))
+    def env_settings(self) -> dict[str, Any]:
+        """The agent's settings, with all that its env needs."""
+        settings = self.settings | self._supplied([*ENV_KEYS.values(), "n_envs", "workers"])
+        if settings["env"] is None:
+            raise SettingError(f"{self.file} was trained with no env: name one, as env.id=...")
+        return {name: value for name, value in settings.items() if not has_user_code(value)}
 
     def evaluator(self) -> Evaluator:
-        settings = {k: v for k, v in self.task_settings().items() if not has_user_code(v)}
-        envs = EnvManager(self.kind.settings_type(**settings))
+        envs = EnvManager(self.kind.settings_type(**self.env_settings()))
         with SavedFile(self.file) as file:
             envs.start_for_scoring(file.read("statistics"))
         gamma, seed = self.settings["gamma"], self.settings["seed"]
         return Evaluator(envs.encoder, envs.actions, gamma, seed, envs)
 
-    def _code(self, names: list[str]) -> dict[str, Any]:
-        needed = [name for name in names if is_code(name, self.settings.get(name))]
-        if not needed:
-            return {}
-        if not (self.file.parent / CONFIG).exists():
+    def baseline_functions(self) -> dict[str, Callable[..., Any]]:
+        run = self._runs_config()
+        typed = {key: value for key, value in self.overrides.items() if _is_under(key, "baselines")}
+        functions = run.baseline_functions(self.trust_code) if run else {}
+        return functions | Config.read({"env": "any"}, typed).baseline_functions()
+
+    def _supplied(self, names: Iterable[str]) -> dict[str, Any]:
+        """Those of these settings that are overridden, or that the file only names."""
+        paths = paths_of(self.kind)
+        supplied: dict[str, Any] = {}
+        for name in (name for name in names if name in self.settings):
+            typed = {k: v for k, v in self.overrides.items() if _is_under(k, paths[name])}
+            if not typed and not is_code(name, self.settings[name]):
+                continue
+            saved = self._config_for({} if paths[name] in typed else {name: self._written(name)})
+            saved.require_trust([name], self.trust_code)
+            data = saved.data()
+            data["env"].setdefault("id", "any")
+            config = dataclasses.replace(Config.read(data, typed), folder=saved.folder)
+            self._require_whole(paths[name], config.settings[name])
+            supplied |= config.keywords(only=[name])
+        return supplied
+
+    def _written(self, name: str) -> Any:
+        """A saved setting, with the parts that the file lacks taken from the run's config."""
+        saved = self.settings[name]
+        if not has_user_code(saved) or not (run := self._runs_config()):
+            return saved
+        if name != "env_kwargs":
+            return run.settings.get(name, saved)
+        kwargs = run.settings.get(name) or {}
+        return {k: kwargs.get(k, v) if has_user_code(v) else v for k, v in saved.items()}
+
+    def _require_whole(self, path: str, value: Any) -> None:
+        parts = {path: value}
+        if path.endswith(".kwargs") and isinstance(value, dict):
+            parts = {f"{path}.{key}": item for key, item in value.items()}
+        if lacking := [key for key, part in parts.items() if has_user_code(part)]:
             raise FileError(
-                f"{self.file} needs its author's code for {', '.join(needed)}, and has no "
-                f"{CONFIG} beside it that names the code: open it from Python"
+                f"{self.file} holds none of its author's code or text, and no {CONFIG} beside it "
+                f"does: add {' '.join(f'{key}=...' for key in lacking)}, or open it from Python"
             )
-        config = Config.read(self.file.parent / CONFIG)
-        config.is_a_runs = True
-        return config.keywords(self.trust_code, needed)
+
+    def _config_for(self, settings: dict[str, Any]) -> Config:
+        return Config("", self.file.parent, True, self.kind, settings, Train(), {}, {})
+
+    def _runs_config(self) -> Config | None:
+        if not (file := self.file.parent / CONFIG).exists():
+            return None
+        return dataclasses.replace(Config.read(file), is_a_runs=True)
+
+
+def _is_under(key: str, path: str) -> bool:
+    return key == path or key.startswith(f"{path}.")

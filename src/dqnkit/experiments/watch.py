@@ -88,7 +88,7 @@ class Performance:
 
 
 def _rendering_env(saved: SavedPolicy) -> Any:
-    source = source_of(saved.task_settings())
+    source = source_of(saved.env_settings())
     source = dataclasses.replace(source, kwargs=source.kwargs | {"render_mode": "rgb_array"})
     if not _takes_render_mode(source.env):
         del source.kwargs["render_mode"]

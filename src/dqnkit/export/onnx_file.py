@@ -14,6 +14,7 @@ from dqnkit.agents.policy import Policy
 from dqnkit.errors import SettingError, require
 from dqnkit.export.onnx_graph import PolicyGraph
 from dqnkit.settings.describe import describe
+from dqnkit.settings.sharing import shareable
 from dqnkit.storage.atomic import replacing
 
 OPSET = 18
@@ -46,7 +47,8 @@ def export_onnx(policy: Policy, path: Path) -> None:
         raise SettingError("this network's forward takes one batch size only: let it take any")
     for node in model.graph.node:
         del node.metadata_props[:]  # stack traces, with the paths of this machine
-    facts = {name: describe(policy.settings[name]) for name in SETTINGS} | {
+    settings = shareable({name: describe(policy.settings[name]) for name in SETTINGS})
+    facts = {name: settings[name] for name in SETTINGS} | {
         "before": graph.before,
         "frames": policy.encoder.depth,
         "actions": graph.actions.tolist(),
@@ -54,6 +56,16 @@ def export_onnx(policy: Policy, path: Path) -> None:
     onnx.helper.set_model_props(model, {key: json.dumps(fact) for key, fact in facts.items()})
     with replacing(path) as partial:
         partial.write_bytes(model.SerializeToString())
+
+
+def is_exported_policy(path: Path) -> bool:
+    """Whether `export_onnx` wrote this file."""
+    onnx, protobuf = require("onnx", "onnx"), require("google.protobuf.message", "onnx")
+    try:
+        model = onnx.load_model_from_string(path.read_bytes())
+    except (OSError, protobuf.DecodeError):
+        return False
+    return {*SETTINGS, "before", "frames"} <= {entry.key for entry in model.metadata_props}
 
 
 def _squeeze(tensor: Any, dim: int) -> Any:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from dqnkit.settings.validation import Component
+from dqnkit.settings.variables import Secret
 
 USER_CODE = "user_code"  # marks, in saved settings, a value that only its author can supply
 
@@ -13,6 +14,8 @@ def describe(value: Any) -> Any:
     """`value` as plain data. What a user wrote is only named, under the key `USER_CODE`."""
     if isinstance(value, np.generic):
         return value.item()
+    if isinstance(value, Secret):
+        return {USER_CODE: value.template}
     if value is None or isinstance(value, str | int | float):
         return value
     if isinstance(value, list | tuple):

@@ -32,11 +32,11 @@ def replacing(path: Path, spare: bool = False) -> Iterator[Path]:
         with partial.open("r+b") as file:
             os.fsync(file.fileno())
         try:
-            _move(partial, path)
+            move(partial, path)
         except FileInUse:
             if not spare:
                 raise
-            _move(partial, _spare(path))
+            move(partial, _spare(path))
             log.warning("%s is open in another program: the new one is %s", path, _spare(path))
         else:
             if spare:
@@ -62,7 +62,7 @@ def _spare(path: Path) -> Path:
     return path.with_suffix(f".new{path.suffix}")
 
 
-def _move(source: Path, target: Path) -> None:
+def move(source: Path, target: Path) -> None:
     for pause in (*RETRY_SECONDS, 0):
         try:
             source.replace(target)

@@ -12,6 +12,7 @@ from safetensors import SafetensorError, safe_open
 
 from dqnkit.errors import FileError
 from dqnkit.kernels import Array
+from dqnkit.settings.variables import Secret
 from dqnkit.storage import migrations
 from dqnkit.storage.atomic import replacing
 
@@ -151,6 +152,8 @@ def _split(node: Any, name: str, arrays: dict[str, Array]) -> Any:
     if isinstance(node, list | tuple):
         items = [_split(item, f"{prefix}{index}", arrays) for index, item in enumerate(node)]
         return {"$tuple": items} if isinstance(node, tuple) else items
+    if isinstance(node, Secret):
+        raise FileError(f"{name} came from an environment variable, so it is not saved")
     if node is None or isinstance(node, str | int | float):
         return node
     raise FileError(

@@ -1,21 +1,20 @@
 """The run folder: its files, its lock, and metric tables that roll back to a checkpoint."""
 
-import csv
 import importlib.metadata
 import itertools
 import json
-import os
 import platform
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import Any
 
 import filelock
 
 from dqnkit.errors import FileError, require
-from dqnkit.storage.atomic import replacing
+from dqnkit.storage import tables
+from dqnkit.storage.atomic import write_text
+from dqnkit.storage.tables import Row, TableWriter
 
 CONFIG = "config.yaml"
 CHECKPOINT = "checkpoint.safetensors"
@@ -103,57 +102,54 @@ class RunFolder:
         if self._is_new and all(file.name == LOCK for file in self.path.glob("*")):
             shutil.rmtree(self.path, ignore_errors=True)  # a run that never began frees its name
 
-    def open_tables(self, sizes: dict[str, int]) -> None:
-        """Open the tables, cut back to the `sizes` that they had at the checkpoint."""
-        self._files = {}
+    def open_tables(self, last_steps: Mapping[str, int]) -> None:
+        """Open the tables, each cut back to the step of its last row at the checkpoint."""
+        self._pending: dict[str, list[Row]] = {name: [] for name in TABLES}
+        self._tables = {
+            name: self._stack.enter_context(
+                closing(TableWriter(self.path / f"{name}.csv", columns, last_steps[name]))
+            )
+            for name, columns in TABLES.items()
+        }
         self._board = None
         if self._tensorboard:
             from torch.utils.tensorboard import SummaryWriter
 
-            self._board = self._stack.enter_context(SummaryWriter(str(self.path / "tensorboard")))
-        for name, columns in TABLES.items():
-            path = self.path / f"{name}.csv"
-            file = self._files[name] = self._stack.enter_context(
-                path.open("a", newline="", encoding="utf-8")
-            )
-            file.truncate(size := min(sizes.get(name, 0), path.stat().st_size))
-            if not size:
-                self.append(name, [columns])
+            lost_from = max(last_steps.values()) + 1 if self.resume else None
+            board = SummaryWriter(str(self.path / "tensorboard"), purge_step=lost_from)
+            self._board = self._stack.enter_context(board)
 
     def write_config(self, text: str) -> None:
         versions = {name: importlib.metadata.version(name) for name in _LIBRARIES}
         versions |= {"python": platform.python_version(), "platform": platform.platform()}
         for name, content in [(VERSIONS, json.dumps(versions, indent=2) + "\n"), (CONFIG, text)]:
-            with replacing(self.path / name) as partial:
-                partial.write_text(content, "utf-8")
+            file = self.path / name
+            if not file.exists() or file.read_bytes() != content.encode():  # it may be open
+                write_text(file, content)
 
     def has_results(self) -> bool:
         """Whether anything was recorded, which happens only after the first checkpoint."""
-        tables = (self.path / f"{name}.csv" for name in TABLES)
-        return (self.path / BEST).exists() or any(
-            table.exists() and table.read_bytes().count(b"\n") > 1 for table in tables
-        )
+        steps = (tables.read(self.path / f"{name}.csv", ["step"])["step"] for name in TABLES)
+        return (self.path / BEST).exists() or any(map(len, steps))
 
-    def append(self, table: str, rows: Iterable[Sequence[Any]]) -> None:
-        csv.writer(self._files[table], lineterminator="\n").writerows(rows)
+    def append(self, table: str, rows: Iterable[Row]) -> None:
+        self._pending[table] += rows
 
-    def record(self, table: str, **row: Any) -> None:
-        self.append(table, [[row[column] for column in TABLES[table]]])
+    def record(self, table: str, row: Row) -> None:
+        """Append a row that TensorBoard shows too."""
+        self.append(table, [row])
         if self._board:
             for name, value in row.items():
                 if name != "step" and not isinstance(value, str):
                     self._board.add_scalar(f"{table}/{name}", value, row["step"])
 
-    def flush(self) -> None:
-        for file in self._files.values():
-            file.flush()
-
-    def table_sizes(self) -> dict[str, int]:
-        """The tables' sizes, once all that they hold is on disk."""
-        self.flush()
-        for file in self._files.values():
-            os.fsync(file.fileno())
-        return {name: os.fstat(file.fileno()).st_size for name, file in self._files.items()}
+    def flush(self, to_disk: bool = False) -> None:
+        for name, table in self._tables.items():
+            rows, self._pending[name] = self._pending[name], []
+            table.append(rows)
+            table.flush(to_disk)
+        if self._board and to_disk:
+            self._board.flush()
 
     def _require_empty(self) -> None:
         if holds_run(self.path):

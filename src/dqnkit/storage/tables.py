@@ -122,6 +122,7 @@ class _Sheet:
             text = data.decode(json.detect_encoding(data), "surrogateescape")
         except (OSError, UnicodeError) as error:
             raise FileError(f"{path} cannot be read: {error}") from error
+        text = text.rstrip("\0")  # what a power cut can leave of rows that were not on disk yet
         self._text = text = re.sub("\r+\n?", "\n", text if text.strip() else "step\n")
         if not (header := _HEADER.search(text)):
             raise FileError(f"{path} has lost its header, which names the columns")

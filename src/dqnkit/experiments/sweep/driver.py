@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from dqnkit.agents.agent import PathLike
-from dqnkit.errors import FileError, SettingError, require
+from dqnkit.errors import FileError, FileInUse, SettingError, require
 from dqnkit.experiments.sweep.cluster import RayWorkers
 from dqnkit.experiments.sweep.job import Job, RunFailed
 from dqnkit.experiments.sweep.ledger import DONE, FAILED, LEDGER, PRUNED, Ledger, Trial
@@ -162,7 +162,7 @@ class Driver:
             if trial.number not in self._memory:
                 self._memory[trial.number] = job.memory()
             outcome = DONE if job.train(self._memory[trial.number]) else PRUNED
-        except (RunFailed, SettingError) as error:
+        except (RunFailed, SettingError, FileInUse) as error:
             write_text(folder / ERROR, f"{error}\n")
             self.ledger.close_run(trial, seed, FAILED, cause := str(error).partition("\n")[0])
             log.warning("%s failed: %s", name, cause)

@@ -3,10 +3,11 @@
 import logging
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
+from dqnkit.errors import FileInUse
 from dqnkit.experiments.config import Config
 from dqnkit.experiments.sweep import runner
 from dqnkit.experiments.sweep.runner import Status
@@ -52,7 +53,7 @@ class Job:
         def attempt() -> bool:
             with self._leased(memory):
                 self._upload()
-                self._call("start")
+                self._call("start", self.folder.resolve())
                 try:
                     finished = self._follow()
                 except (RunFailed, Stopped):
@@ -94,7 +95,8 @@ class Job:
                     raise Lost("worker was told to stop")
                 return True
             if status.saved != before.saved:
-                self._download()
+                with suppress(FileInUse):  # it is fetched again with the next checkpoint
+                    self._download()
             is_news = status.evaluated != before.evaluated
             if (
                 is_news

@@ -89,9 +89,13 @@ class Runner:
             held = int(4 * cells * envs.actions.count)
         return int(PROCESS_BYTES + 2 * settings["workers"] * ENV_WORKER_BYTES + held)
 
-    def start(self) -> None:
+    def start(self, home: Path) -> None:
+        """`home` is where the sweep keeps the run's folder."""
         self._run = Run(self._runnable, self.folder, resume=holds_run(self.folder))
-        self._run.config = self.config  # the folder records the user's own paths
+        self._run.config, self._run.home = (
+            self.config,
+            home,
+        )  # the folder records the user's own paths
         if "device" in self._run.keywords:
             import torch
 
