@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -16,7 +17,7 @@ from typer.testing import CliRunner
 import dqnkit as dq
 from dqnkit.cli import app
 from dqnkit.errors import SettingError
-from dqnkit.export.onnx_file import export_onnx
+from dqnkit.export.onnx_file import export_onnx, is_exported_policy
 from dqnkit.export.onnx_graph import PolicyGraph
 from dqnkit.spaces.preprocess import ImageStep
 
@@ -159,3 +160,43 @@ def test_safetensors_and_refusals(tmp_path):
     for name in ("policy.pt", "checkpoint.safetensors"):
         assert isinstance(export(name), SettingError)
     assert dq.load(tmp_path).steps == 100
+
+
+def test_masks_are_obeyed_and_nothing_private_is_held(tmp_path):
+    pytest.importorskip("onnxruntime")
+    flags = spaces.Tuple([spaces.MultiBinary(2), spaces.MultiBinary(3)])
+    space = spaces.Dict(x=spaces.Box(-1, 1, (2,)), action_mask=flags)
+    agent = dq.DQN(
+        lambda key: Noise(space, spaces.MultiDiscrete([2, 3])),
+        env_kwargs={"key": "KEY-123"}, preprocess=[{"stack": 2}], seed=0,
+    )  # fmt: skip
+    (path := tmp_path / "policy.onnx").touch()
+    agent.export(path)
+    assert is_exported_policy(path)
+    for private in ("KEY-123", str(Path(dq.__file__).parent), sys.prefix):
+        assert private.encode() not in path.read_bytes()
+    feed = {
+        "obs.x": np.zeros((3, 2, 2), np.float32),
+        "obs.action_mask.0": np.int8([[[1, 1], [1, 0]], [[1, 1], [0, 1]], [[1, 0], [0, 1]]]),
+        "obs.action_mask.1": np.tile(np.eye(3, dtype=np.int8)[:, None], (1, 2, 1)),
+    }
+    assert session_of(path).run(None, feed)[1].tolist() == [[0, 0], [1, 1], [1, 2]]
+    feed = {name: np.ones_like(array) for name, array in feed.items()}
+    chosen = session_of(path).run(None, feed | {"mask": np.eye(6, dtype=bool)[[5, 0, 3]]})[1]
+    assert chosen.tolist() == [[1, 2], [0, 0], [1, 0]]
+
+
+def test_a_subclassed_rule_is_exported_only_if_it_acts_as_its_parent(tmp_path):
+    class Renamed(dq.Quantile):
+        pass
+
+    class Cautious(dq.Quantile):
+        def q_values(self, outputs):
+            return outputs.min(axis=2)
+
+    policy = dq.DQN("CartPole-v1", rule=Renamed(4), seed=0).policy
+    (obs,), q_values, _ = history(policy)
+    outputs = PolicyGraph(policy)([torch.tensor(obs)])[0].detach().numpy()
+    assert outputs == pytest.approx(q_values, rel=1e-4, abs=1e-6)
+    with pytest.raises(SettingError, match="Cautious has a q_values of its own"):
+        dq.DQN("CartPole-v1", rule=Cautious(4)).export(tmp_path / "policy.onnx")

@@ -13,6 +13,7 @@ import torch
 from dqnkit.agents.policy import Policy
 from dqnkit.errors import SettingError, require
 from dqnkit.export.onnx_graph import PolicyGraph
+from dqnkit.export.onnx_masks import MASK, make_optional
 from dqnkit.settings.describe import describe
 from dqnkit.settings.sharing import shareable
 from dqnkit.storage.atomic import replacing
@@ -31,10 +32,10 @@ def export_onnx(policy: Policy, path: Path) -> None:
         with _quietly():
             program: Any = torch.onnx.export(
                 graph,
-                (list(graph.examples.values()),),
-                input_names=list(graph.examples),
+                (list(graph.examples.values()), torch.ones(2, policy.actions.count).bool()),
+                input_names=[*graph.examples, MASK],
                 output_names=OUTPUTS,
-                dynamic_shapes=([{0: batch}] * len(graph.examples),),
+                dynamic_shapes=([{0: batch}] * len(graph.examples), {0: batch}),
                 opset_version=OPSET,
                 custom_translation_table={torch.ops.aten.squeeze.dim: _squeeze},
                 verbose=False,
@@ -45,6 +46,7 @@ def export_onnx(policy: Policy, path: Path) -> None:
     model = program.model_proto
     if not all(each.type.tensor_type.shape.dim[0].dim_param for each in model.graph.input):
         raise SettingError("this network's forward takes one batch size only: let it take any")
+    make_optional(onnx, model, policy.actions.count)
     for node in model.graph.node:
         del node.metadata_props[:]  # stack traces, with the paths of this machine
     settings = shareable({name: describe(policy.settings[name]) for name in SETTINGS})

@@ -10,10 +10,13 @@ import torch
 from torch import Tensor, nn
 
 from dqnkit.agents.policy import Policy
-from dqnkit.errors import opencv
+from dqnkit.errors import SettingError, opencv
+from dqnkit.export.onnx_masks import ObservedMask
 from dqnkit.learning.table import Table
 from dqnkit.networks.cnn import CNN
 from dqnkit.rules.categorical import Categorical
+from dqnkit.rules.quantile import Quantile
+from dqnkit.rules.rule import Rule
 from dqnkit.settings.describe import describe
 from dqnkit.spaces import preprocess
 from dqnkit.spaces.encoding import VECTOR, Leaf
@@ -51,12 +54,22 @@ class PolicyGraph(nn.Module):
             array = torch.tensor(np.array(functools.reduce(operator.getitem, leaf.path, obs)))
             name = ".".join(["obs", *map(str, leaf.path)])
             self.examples[name] = array.expand(*lead, *array.shape).contiguous()
+        self.observed_mask = ObservedMask(encoder.space, policy.actions, encoder.depth)
+        self.examples |= self.observed_mask.examples
         values = policy.values
         self.values = _Table(values) if isinstance(values, Table) else _Network(values)
         self.one_hot = not isinstance(values, Table)
         self.dtype = getattr(torch, encoder.dtype.name) if self.one_hot else torch.float64
 
-    def forward(self, arrays: list[Tensor]) -> tuple[Tensor, Tensor]:
+    def forward(self, arrays: list[Tensor], mask: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """Every action's Q-value, and the best action that the masks allow."""
+        q_values = self._q_values(arrays[: len(self.encoder.leaves)])
+        allowed = torch.ones_like(q_values, dtype=torch.bool) if mask is None else mask
+        allowed = self.observed_mask(dict(zip(self.examples, arrays, strict=True)), allowed)
+        best = torch.where(allowed, q_values, -torch.inf).argmax(dim=1)
+        return q_values, self.actions.index_select(0, best)
+
+    def _q_values(self, arrays: list[Tensor]) -> Tensor:
         encoder, parts, numbers = self.encoder, {}, []
         for leaf, array in zip(encoder.leaves, arrays, strict=True):
             frames = array.flatten(0, 1) if encoder.depth > 1 else array
@@ -79,8 +92,7 @@ class PolicyGraph(nn.Module):
             if encoder.difference:
                 part = part[:, 1:] - part[:, :-1]
             parts[name] = part.reshape(-1, *encoder.shapes[name])
-        q_values = self.values(parts)
-        return q_values, self.actions.index_select(0, q_values.argmax(dim=1))
+        return self.values.forward(parts)
 
     def _numbers(self, leaf: Leaf, flat: Tensor) -> Tensor:
         if not (leaf.is_category and self.one_hot):
@@ -96,15 +108,21 @@ class _Network(nn.Module):
         super().__init__()
         self.network = copy.deepcopy(values.module).cpu()
         self.rule = values.rule
+        self.reads = getattr(self.rule.q_values, "__func__", None)
+        if self.reads not in (Rule.q_values, Quantile.q_values, Categorical.q_values):
+            raise SettingError(
+                f"{type(self.rule).__name__} has a q_values of its own, which ONNX cannot hold: "
+                "export to .safetensors"
+            )
         self.scales = {} if isinstance(self.network, CNN) else values.encoder.scales
 
     def forward(self, parts: dict[str, Tensor]) -> Tensor:
         parts = parts | {name: parts[name] * scale for name, scale in self.scales.items()}
-        outputs = self.network(parts if len(parts) > 1 else next(iter(parts.values())))
+        outputs: Tensor = self.network(parts if len(parts) > 1 else next(iter(parts.values())))
         outputs = outputs.flatten(1).unflatten(1, (-1, self.rule.outputs_per_action))
-        if isinstance(self.rule, Categorical):
+        if self.reads is Categorical.q_values:
             return (outputs.softmax(dim=2) * torch.tensor(self.rule.support)).sum(dim=2)
-        return outputs.mean(dim=2)
+        return outputs.mean(dim=2) if self.reads is Quantile.q_values else outputs[:, :, 0]
 
 
 class _Table(nn.Module):
