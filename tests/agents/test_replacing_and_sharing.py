@@ -83,6 +83,17 @@ def test_save_keeps_another_tasks_save(make, cause):
     assert dq.load("saved").steps == 20
 
 
+def test_save_tells_lambdas_apart_by_the_envs_that_they_make():
+    class Other(Coin):
+        pass
+
+    for _ in range(2):
+        dq.QLearning(lambda: Coin(pay=1)).save("saved")
+    for env, cause in [(lambda: Coin(pay=2), r"env\.pay"), (lambda: Other(), "env class")]:
+        with pytest.raises(FileError, match=f"another {cause}"):
+            dq.QLearning(env).save("saved")
+
+
 def test_save_keeps_a_foreign_file():
     safetensors.numpy.save_file({}, "checkpoint.safetensors")
     before = contents()

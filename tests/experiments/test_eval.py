@@ -62,3 +62,38 @@ def test_a_policy_with_no_env_is_scored_on_one_that_is_named(score):
     assert score("saved", f"env.id={coin.__file__}:Coin") == 1
     dq.load("saved").export("policy")
     assert dq.load_policy("policy").act(0) == 1
+
+
+def test_an_env_with_other_spaces_is_refused(score):
+    assert "observations are" in score("grid", "env.id=CartPole-v1")
+
+
+@pytest.mark.parametrize(
+    ("eval_env", "expected"),
+    [
+        ({"kwargs": {"pay": 5}}, 10),  # with the training env's key
+        ({"id": f"{coin.__file__}:Coin", "kwargs": {"pay": 5}}, 5),
+        (f"{coin.__file__}:Coin", 1),
+    ],
+)
+def test_a_configs_eval_env_is_the_one_that_is_scored(score, eval_env, expected):
+    config = coin.config(key="KEY-123") | {"eval_env": eval_env}
+    assert dq.run(config, QUIET, "run").best == expected
+    resumed = dq.run("run", {"train.steps": 150}, resume=True, trust_code=True)
+    assert resumed.best == score("run", "--trust-code") == expected
+    assert not list(Path("run").glob("best-until*"))
+    assert score("run", "eval_env=null", "--trust-code") == 2
+    assert score("run", "env.kwargs.pay=3", "--trust-code") == 6
+
+
+def test_a_config_names_functions_as_baselines(command, caplog):
+    Path("rules.py").write_text("def pay(obs): return 1\ndef broken(obs): return 1 / 0\n")
+    config = coin.config(pay=3) | {"baselines": {"mine": "rules.py:pay", "bad": "rules.py:broken"}}
+    (run,) = dq.report.read(dq.run(config, QUIET, "run").folder)
+    assert run.baselines["mine"] == 3 and "bad" not in run.baselines
+    assert "bad could not be measured: ZeroDivisionError" in caplog.text
+    assert {"mine", "always 1"} <= {
+        line.name for line in dq.report.figures("run")["evaluations"].data
+    }
+    evaluate = ["eval", "run", "--baselines", "--json", "--trust-code"]
+    assert json.loads(command(*evaluate, "baselines.bad=rules.py:pay")[1])["baselines"]["bad"] == 3

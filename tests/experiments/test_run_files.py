@@ -47,6 +47,29 @@ def test_tables_that_a_spreadsheet_saved_go_on_as_untouched_ones():
     assert columns("run") == columns(dq.run(coin.config(), LONGER, "whole").folder)
 
 
+def test_the_numbers_in_the_last_info_reach_the_tables_and_the_report(command):
+    (run,) = dq.report.read(dq.run(coin.config(), out="run").folder)
+    assert run.episodes["info.is_success"].tolist() == run.episodes["return"].tolist()
+    assert run.metrics["info.is_success"] == pytest.approx(run.metrics["mean_return"])
+    assert run.evaluations["info.is_success"].tolist() == [1, 1]
+    assert "info.note" not in run.episodes
+    assert dq.report.figures("run")["info.is_success"].data[-1].y == (1, 1)
+    assert "<th>final is_success</th>" in Path("run/report.html").read_text("utf-8")
+    scores = json.loads(command("eval", "run", "--trust-code", "--json")[1])
+    assert scores["info"] == {"is_success": 1}
+    _, titles, agent = command("eval", "run", "--trust-code")[1].splitlines()
+    assert (titles.split()[-1], agent.split()[-1]) == ("is_success", "1.00")
+
+
+def test_a_run_of_format_1_gains_columns_and_keeps_its_rows():
+    old = Path(__file__).parents[1] / "data" / "run-format-1"
+    dq.run(shutil.copytree(old, "run"), {"train.steps": 400}, resume=True)
+    (before,), (after,) = dq.report.read(old), dq.report.read("run")
+    assert after.episodes["step"][:14].tolist() == before.episodes["step"].tolist()
+    assert after.evaluations["mean"][:3].tolist() == before.evaluations["mean"].tolist()
+    assert str(after.evaluations["stalled"].tolist()) == "[nan, nan, nan, 0.0]"
+
+
 def test_a_variable_is_saved_nowhere_and_may_change(monkeypatch, command):
     monkeypatch.setenv("COIN", "KEY-123")
     run = dq.run(coin.config(key="${COIN}"), {"train.checkpoint_seconds": 0}, "run")

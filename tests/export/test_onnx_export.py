@@ -58,6 +58,7 @@ def session_of(path):
     [
         (spaces.Discrete(5, start=-2), {"noisy": True, "layer_norm": True}),
         (spaces.Box(-1, 1, (2, 3)), {"rule": dq.Quantile(7)}),
+        (spaces.Discrete(2), {"rule": dq.Loss(print)}),
         (spaces.Box(-1, 1, (3,)), {"preprocess": [{"stack": 2}, "difference"]}),
         (spaces.Tuple([spaces.MultiDiscrete([2, 3]), spaces.MultiBinary(2)]), {}),
         (spaces.Dict(z=pixels(3, 20, 24), a=spaces.Discrete(3)), {"preprocess": [{"stack": 2}]}),
@@ -200,3 +201,17 @@ def test_a_subclassed_rule_is_exported_only_if_it_acts_as_its_parent(tmp_path):
     assert outputs == pytest.approx(q_values, rel=1e-4, abs=1e-6)
     with pytest.raises(SettingError, match="Cautious has a q_values of its own"):
         dq.DQN("CartPole-v1", rule=Cautious(4)).export(tmp_path / "policy.onnx")
+
+
+def test_a_wrappers_statistics_are_in_the_metadata(tmp_path):
+    pytest.importorskip("onnxruntime")
+    wrappers = [gym.wrappers.NormalizeObservation]
+    agent = dq.DQN("CartPole-v1", wrappers=wrappers, hidden=[4], seed=0).learn(200)
+    agent.export(tmp_path / "policy.onnx")
+    facts = session_of(tmp_path / "policy.onnx").get_modelmeta().custom_metadata_map
+    running = json.loads(facts["statistics"])["NormalizeObservation"]["obs_rms"]
+    raw, _ = gym.make("CartPole-v1").reset(seed=1)
+    seen, _ = agent.policy.wrap(gym.make("CartPole-v1")).reset(seed=1)
+    assert (raw - running["mean"]) / np.sqrt(np.add(running["var"], 1e-8)) == pytest.approx(
+        seen, 1e-4
+    )

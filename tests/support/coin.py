@@ -9,14 +9,15 @@ class Coin(gym.Env):
     observation_space, action_space = gym.spaces.Discrete(1), gym.spaces.Discrete(2)
 
     def __init__(self, pay=1.0, key=None, more=None):
-        self.key, self.pay = key, pay * (2 if key == "KEY-" + "123" else 1)
+        self.key, self.pay = key, pay
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         return 0, {}
 
     def step(self, action):
-        return 0, self.pay * action, True, False, {"is_success": action == 1, "note": "text"}
+        reward = self.pay * action * (2 if self.key == "KEY-123" else 1)
+        return 0, reward, True, False, {"is_success": action == 1, "note": "text"}
 
 
 def always_one(obs):

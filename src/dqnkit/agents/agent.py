@@ -181,9 +181,13 @@ class Agent:
         seed: int | None = None,
         max_steps: int | None = None,
         functions: Mapping[str, Callable[..., Any]] | None = None,
+        built_in: bool = True,
     ) -> dict[str, Evaluation]:
-        """What random play, each constant action and `functions` score on `evaluate`'s episodes."""
-        return self._evaluator.baselines(episodes, seed, max_steps, functions)
+        """What random play, each constant action and `functions` score on `evaluate`'s episodes.
+
+        Without `built_in`, only the functions play.
+        """
+        return self._evaluator.baselines(episodes, seed, max_steps, functions, built_in)
 
     def set_attr(self, name: str, value: Any) -> None:
         """Set an attribute of every training env, or of its wrapper that has one. It is saved."""

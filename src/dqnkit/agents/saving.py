@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dqnkit.agents.policy import Policy
+from dqnkit.envs.fingerprint import Fingerprint
+from dqnkit.envs.layers import CORE
 from dqnkit.errors import FileError, SettingError
 from dqnkit.kernels import Array
 from dqnkit.settings.describe import describe
@@ -25,7 +27,13 @@ POLICY_SETTINGS = (
     "preprocess", "network", "hidden", "dueling", "noisy", "layer_norm", "rule", "bins",
     "encoding",
 )  # fmt: skip
-TRAINING_BRANCHES = ("state", "subclass", "run", "score")  # an exported policy has the others
+TRAINING_BRANCHES = (
+    "state",
+    "subclass",
+    "task",
+    "run",
+    "score",
+)  # an exported policy has the others
 
 
 def save(agent: "Agent", folder: PathLike) -> None:
@@ -87,6 +95,7 @@ def checkpoint(agent: "Agent") -> dict[str, Any]:
     return policy_tree(agent) | {
         "settings": _described_settings(agent),
         "subclass": None if is_built_in else type(agent).__name__,
+        "task": agent.envs and _env_identity(agent.envs.fingerprint),
         "state": agent.get_state(),
     }
 
@@ -130,16 +139,16 @@ def _require_same_task(tree: dict[str, Any], path: Path) -> None:
     with _opened_to_replace(path) as file:
         if "state" not in file.tree or "run" in file.tree:
             raise FileError(f"{path} was not written by save: save elsewhere, or delete it")
-        was = _task({name: file.read(name) for name in ("kind", "settings", "spaces")})
+        was = _task({name: file.read(name) for name in ("kind", "settings", "spaces", "task")})
     for name, now in _task(tree).items():
-        if now != was[name]:
+        if was.get(name, now) != now:
             raise FileError(
                 f"{path.parent} holds a save with another {name}: save elsewhere, or delete it"
             )
 
 
 def _task(tree: dict[str, Any]) -> dict[str, Any]:
-    """What a script keeps while its author tunes it."""
+    """What a script keeps while its author tunes it. Format 1 has no branch `task`."""
     settings, spaces = tree["settings"], tree["spaces"]
     return {
         "kind of agent": tree["kind"],
@@ -147,7 +156,15 @@ def _task(tree: dict[str, Any]) -> dict[str, Any]:
         "env_kwargs": (settings["env_kwargs"] or {}) | {"render_mode": None},
         "observation space": space_from_data(spaces["observation"]),
         "action space": space_from_data(spaces["action"]),
+        **(tree["task"] or {}),
     }
+
+
+def _env_identity(fingerprint: Fingerprint) -> dict[str, str]:
+    """It tells apart envs whose factories have one name, as all lambdas do."""
+    numbers = fingerprint.numbers.items()
+    own = {label: repr(value) for label, value in numbers if label.startswith(f"{CORE}.")}
+    return {"env class": fingerprint.env_class, **own}
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """`train`, `eval` and `configs`."""
 
 import json
+import math
 from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -12,6 +13,7 @@ from dqnkit.experiments.shipped import shipped_configs
 
 if TYPE_CHECKING:
     from dqnkit.experiments.saved import SavedPolicy
+    from dqnkit.training.evaluation import Evaluation
 
 ConfigName = Annotated[str, Argument(help="A shipped config's name, a YAML file, or a run folder.")]
 RunName = Annotated[str, Argument(help="A run folder, a saved file, or a shipped policy's name.")]
@@ -50,16 +52,20 @@ def evaluate(
     seed: Annotated[int | None, Option(help="Default: one that the run never used.")] = None,
     max_steps: Annotated[int | None, Option(help="Cut episodes here. Default: 27,000.")] = None,
     baselines: Annotated[
-        bool, Option("--baselines", help="Also score random and constant play.")
+        bool,
+        Option(
+            "--baselines", help="Also score random play, constant play and the config's baselines."
+        ),
     ] = False,
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
     trust_code: TrustCode = False,
 ) -> None:
     """Score a run's best policy."""
     saved = open_policy(run, overrides, trust_code)
+    policy, functions = saved.policy(), saved.baseline_functions() if baselines else {}
     with closing(saved.evaluator()) as evaluator:
-        result = evaluator(saved.policy().values.q_values, episodes, seed, max_steps)
-        others = evaluator.baselines(episodes, seed, max_steps) if baselines else {}
+        result = evaluator(policy.values.q_values, episodes, seed, max_steps)
+        others = evaluator.baselines(episodes, seed, max_steps, functions) if baselines else {}
     for warning in result.warnings:
         typer.echo(f"warning: {warning}", err=True)
     if as_json:
@@ -67,14 +73,25 @@ def evaluate(
         scores |= {
             name: getattr(result, name).tolist() for name in ("returns", "lengths", "action_shares")
         }
+        finite = {name: mean for name, mean in result.info.items() if math.isfinite(mean)}
+        scores |= {"stalled": result.stalled, "info": finite}
         scores |= {"steps": saved.steps, "baselines": {name: r.mean for name, r in others.items()}}
         typer.echo(json.dumps(scores))
         return
     typer.echo(f"{saved.file}, at step {saved.steps:,}, over {episodes:,} episodes")
-    typer.echo(f"{'':12}" + "".join(f"{title:>12}" for title in ("mean", "median", "min", "max")))
-    for name, each in ({"agent": result} | others).items():
-        numbers = (each.mean, each.median, each.returns.min(), each.returns.max())
-        typer.echo(f"{name:12}" + "".join(f"{number:12,.2f}" for number in numbers))
+    typer.echo(_table({"agent": result} | others))
+
+
+def _table(results: "dict[str, Evaluation]") -> str:
+    """A row for each player, with the means of the numbers in its episodes' last `info`."""
+    infos = list(dict.fromkeys(name for each in results.values() for name in each.info))
+    rows = [["", "mean", "median", "min", "max", *infos]]
+    for name, each in results.items():
+        numbers = [each.mean, each.median, each.returns.min(), each.returns.max()]
+        cells = [f"{each.info[key]:,.2f}" if key in each.info else "-" for key in infos]
+        rows.append([name, *(f"{number:,.2f}" for number in numbers), *cells])
+    first, *widths = (max(12, 2 + max(map(len, column))) for column in zip(*rows, strict=True))
+    return "\n".join(row[0].ljust(first) + "".join(map(str.rjust, row[1:], widths)) for row in rows)
 
 
 def open_policy(run: str, overrides: list[str] | None, trust_code: bool) -> "SavedPolicy":

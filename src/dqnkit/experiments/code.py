@@ -12,12 +12,14 @@ from dqnkit.errors import SettingError
 from dqnkit.settings.imports import import_module, import_object, is_import_path
 
 _NEVER_CODE = ("env_kwargs", "buttons", "device", "start_from")
-_FACTORIES = ("env", "eval_env", "network", "optimizer", "wrappers")  # the agent calls these itself
+_FACTORIES = ("env", "network", "optimizer", "wrappers")  # the agent calls these itself
 _KWARGS = ("env.kwargs", "eval_env.kwargs")
 
 
 def code_in(name: str, value: Any) -> list[str]:
     """The import paths in one setting."""
+    if name == "eval_env" and isinstance(value, dict):
+        return code_in("env", value.get("id"))
     if _is_id_with_module(name, value):
         return [value]
     found: list[str] = []
@@ -94,6 +96,8 @@ def map_paths(name: str, value: Any, change: Callable[[str], object]) -> Any:
     """One setting, with `change` applied to each import path in it."""
     if name in _NEVER_CODE:
         return value
+    if name == "eval_env" and isinstance(value, dict):
+        return {k: map_paths("env", v, change) if k == "id" else v for k, v in value.items()}
     if isinstance(value, list):
         return [map_paths(name, item, change) for item in value]
     if isinstance(value, dict):
@@ -133,7 +137,7 @@ def _call_in(value: Any) -> tuple[str | None, Any]:
 
 def _is_id_with_module(name: str, value: Any) -> bool:
     """Gymnasium imports the module in `package:Id-v0`."""
-    return name in ("env", "eval_env") and isinstance(value, str) and ":" in value
+    return name == "env" and isinstance(value, str) and ":" in value
 
 
 def _home_of(source: str, folder: Path) -> Path:

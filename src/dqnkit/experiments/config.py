@@ -1,6 +1,7 @@
 """A config: YAML whose keys are an agent's keywords, and the rules for stopping and evaluating."""
 
 import dataclasses
+import functools
 import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from dqnkit.agents.agent import Agent, PathLike
 from dqnkit.agents.dqn import DQN
 from dqnkit.agents.kinds import AGENTS
 from dqnkit.envs.manager import STEP_LISTS
+from dqnkit.envs.source import EnvSource
 from dqnkit.errors import SettingError, UntrustedCode
 from dqnkit.experiments import code, typos
 from dqnkit.experiments.shipped import shipped_configs
@@ -30,12 +32,16 @@ from dqnkit.settings.validation import (
 )
 from dqnkit.storage.run_folder import CONFIG, holds_run
 
-SECTIONS = ("seed", "env", "agent", "train", "baselines", "reference")
+SECTIONS = ("seed", "env", "eval_env", "agent", "train", "baselines", "reference")
 # Keys of the `env` section, and the keywords that they stand for.
 ENV_KEYS = {"id": "env", "kwargs": "env_kwargs"} | {
     name: name for name in (*STEP_LISTS, "buttons", "life_loss", "patience")
 }
-_AS_WRITTEN = ("env_kwargs", "start_from")  # an agent has them filled in, or out of date
+_AS_WRITTEN = (
+    "env_kwargs",
+    "eval_env",
+    "start_from",
+)  # an agent has them filled in, or out of date
 
 
 @dataclass
@@ -125,6 +131,8 @@ class Config:
 
         settings = {ENV_KEYS[key]: value for key, value in env.items()} | agent
         settings["seed"] = data.get("seed", 0)
+        if data.get("eval_env") is not None:
+            settings["eval_env"] = _eval_env_section(data["eval_env"])
         settings = {key: code.anchored(key, value, folder) for key, value in settings.items()}
         if isinstance(source := settings.get("start_from"), str | os.PathLike):
             found = code.located(os.fspath(source), folder)  # a resumed run does not need it
@@ -134,7 +142,7 @@ class Config:
         baselines = code.anchored("baselines", _baselines(data.get("baselines")), folder)
         config = cls(name, folder, is_a_runs, AGENTS[kind], settings, train, baselines, reference)
         for key, value in settings.items():
-            if not code.code_in(key, value) and not has_user_code(value):
+            if key != "eval_env" and not code.code_in(key, value) and not has_user_code(value):
                 config._converted(key, value)
         return config
 
@@ -146,9 +154,8 @@ class Config:
         names = [name for name in (declared if only is None else only) if name in declared]
         written = {name: self.settings[name] for name in names if name in self.settings}
         self.require_trust(written, trust_code)
-        paths = paths_of(self.kind)
         return {name: declared[name].default for name in names} | {
-            name: self._converted(name, self._imported(name, value, paths[name]))
+            name: self._eval_env(value, trust_code) if name == "eval_env" else self._built(name)
             for name, value in written.items()
         }
 
@@ -206,6 +213,22 @@ class Config:
         if needs and self.is_a_runs and not trust_code:
             raise UntrustedCode(f"{self.folder} needs its own code: {', '.join(needs)}")
 
+    def _built(self, name: str) -> Any:
+        path = paths_of(self.kind)[name]
+        return self._converted(name, self._imported(name, self.settings[name], path))
+
+    def _eval_env(self, section: dict[str, Any], trust_code: bool) -> Any:
+        """With no `id`, it is the training env, and its `kwargs` change that env's."""
+        if has_user_code(section):
+            raise SettingError("eval_env was given in Python: set eval_env=null, or name it anew")
+        kwargs = self._imported("env_kwargs", section.get("kwargs") or {}, "eval_env.kwargs")
+        if section.get("id") is None:
+            training = self.keywords(trust_code, ["env", "env_kwargs"])
+            env, kwargs = training["env"], (training["env_kwargs"] or {}) | kwargs
+        else:
+            env = self._imported("env", section["id"], "eval_env.id")
+        return functools.partial(_make_env, env, **kwargs) if kwargs else env
+
     def _imported(self, name: str, value: Any, path: str) -> Any:
         def fill(at: str, each: Any, is_argument: bool) -> Any:
             return variables.filled(each, at) if is_argument and type(each) is str else each
@@ -255,6 +278,17 @@ def _parse_value(text: str, key: str) -> Any:
     return yaml_io.parse(text, key, doubt=True) if text.strip() else yaml_io.Doubtful()
 
 
+def _eval_env_section(value: Any) -> dict[str, Any]:
+    section = dict(value) if isinstance(value, dict) else {"id": value}
+    reject_unknown(section, ("id", "kwargs"), "eval_env.")
+    convert(section.get("kwargs"), dict[str, Any] | None, "eval_env.kwargs")
+    return section
+
+
+def _make_env(env: Any, /, **kwargs: Any) -> Any:
+    return EnvSource(env, kwargs).make_bare()
+
+
 def _baselines(value: Any) -> dict[str, Any]:
     """By name. In a list, or alone, a function goes by its own."""
     if isinstance(value, dict | None):
@@ -279,7 +313,8 @@ def _find(source: PathLike) -> Path:
 def paths_of(kind: type[Agent]) -> dict[str, str]:
     """Where each keyword stands in a config."""
     in_env = {name: f"env.{key}" for key, name in ENV_KEYS.items()}
-    return {name: f"agent.{name}" for name in parameters(kind)} | in_env | {"seed": "seed"}
+    on_top = {"seed": "seed", "eval_env": "eval_env"}
+    return {name: f"agent.{name}" for name in parameters(kind)} | in_env | on_top
 
 
 def _reject_misplaced(section: str, values: dict[str, Any], paths: dict[str, str]) -> None:

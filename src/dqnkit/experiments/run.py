@@ -242,7 +242,7 @@ class Run:
                 self.best = result.mean
         row = {"step": agent.steps, "seconds": round(self.seconds, 3)}
         row |= {name: getattr(result, name) for name in TABLES["evaluations"][2:]}
-        self._files.record("evaluations", row)
+        self._files.record("evaluations", row | _info_cells(result.info))
         notes = ["best so far"] * is_best + result.warnings
         log.info(
             "step %s: evaluation %g%s",
@@ -275,8 +275,8 @@ class Run:
 
     def _finish(self) -> None:
         with self._held.interruptible(), self._unless_in_use():
-            if self.train.eval_every:
-                record_baselines(self.agent, self.folder, self.train.eval_episodes)
+            if self.train.eval_every or self.baselines:
+                record_baselines(self.agent, self.folder, self.train.eval_episodes, self.baselines)
             if self.train.report:
                 report.write(self.folder, self.folder / REPORT)
 

@@ -1,6 +1,7 @@
 """A saved policy together with its env, for the commands that score, show or export it."""
 
 import dataclasses
+import logging
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from dqnkit.agents.loading import is_code, load_policy
 from dqnkit.agents.policy import Policy
 from dqnkit.agents.saving import find
 from dqnkit.envs.manager import EnvManager
-from dqnkit.errors import FileError, SettingError
+from dqnkit.errors import EnvError, FileError, SettingError
 from dqnkit.experiments.config import ENV_KEYS, Config, Train, paths_of
 from dqnkit.settings.describe import has_user_code
 from dqnkit.settings.validation import suggest
@@ -19,11 +20,12 @@ from dqnkit.storage.files import SavedFile
 from dqnkit.storage.run_folder import BEST, CHECKPOINT, CONFIG
 from dqnkit.training.evaluator import Evaluator
 
+log = logging.getLogger("dqnkit")
 _SHIPPED = Path(__file__).parents[1] / "policies"
 # The rest of the settings shaped the weights, or matter only in training.
 OVERRIDABLE = (
     "env.id", "env.kwargs", "env.wrappers", "env.preprocess", "env.reward", "agent.network",
-    "agent.rule", "agent.n_envs", "agent.workers", "baselines",
+    "agent.rule", "agent.n_envs", "agent.workers", "baselines", "eval_env",
 )  # fmt: skip
 
 
@@ -47,6 +49,8 @@ class SavedPolicy:
                 raise SettingError(
                     f"{key} cannot change after training; {suggest(key, OVERRIDABLE)}"
                 )
+        if any(v is not None for k, v in self.overrides.items() if _is_under(k, "eval_env")):
+            raise SettingError("name another env as env.id; eval_env can only be set to null")
         with SavedFile(self.file) as file:
             self.kind = AGENTS[file.tree["kind"]]
             self.settings: dict[str, Any] = file.read("settings")
@@ -65,9 +69,16 @@ class SavedPolicy:
         return {name: value for name, value in settings.items() if not has_user_code(value)}
 
     def evaluator(self) -> Evaluator:
-        envs = EnvManager(self.kind.settings_type(**self.env_settings()))
-        with SavedFile(self.file) as file:
-            envs.start_for_scoring(file.read("statistics"))
+        """On the run's `eval_env`, unless the overrides name an env, or else on its own env."""
+        settings = self.env_settings() | {"eval_env": self._eval_env()}
+        policy = self.policy()
+        envs = EnvManager(self.kind.settings_type(**settings))
+        try:
+            _require_fit(policy, envs)
+            envs.start_for_scoring(policy.statistics)
+        except BaseException:
+            envs.close()
+            raise
         gamma, seed = self.settings["gamma"], self.settings["seed"]
         return Evaluator(envs.encoder, envs.actions, gamma, seed, envs)
 
@@ -76,6 +87,17 @@ class SavedPolicy:
         typed = {key: value for key, value in self.overrides.items() if _is_under(key, "baselines")}
         functions = run.baseline_functions(self.trust_code) if run else {}
         return functions | Config.read({"env": "any"}, typed).baseline_functions()
+
+    def _eval_env(self) -> Any:
+        saved, replacing = self.settings["eval_env"], ("eval_env", "env.id", "env.kwargs")
+        if saved is None or any(_is_under(k, path) for k in self.overrides for path in replacing):
+            return None
+        config = self._runs_config() if has_user_code(saved) else None
+        config = config or self._config_for({"eval_env": {"id": saved}})
+        if has_user_code(config.settings.get("eval_env", saved)):
+            log.warning("%s does not hold its eval_env, so the training env is played", self.file)
+            return None
+        return config.keywords(self.trust_code, ["eval_env"])["eval_env"]
 
     def _supplied(self, names: Iterable[str]) -> dict[str, Any]:
         """Those of these settings that are overridden, or that the file only names."""
@@ -121,6 +143,15 @@ class SavedPolicy:
         if not (file := self.file.parent / CONFIG).exists():
             return None
         return dataclasses.replace(Config.read(file), is_a_runs=True)
+
+
+def _require_fit(policy: Policy, envs: EnvManager) -> None:
+    mine, theirs = policy.encoder, envs.encoder
+    was, now = ((each.shapes, each.paths, each.frame_bytes) for each in (mine, theirs))
+    if was != now:
+        raise EnvError(f"this env's observations are {theirs.space}, not the policy's {mine.space}")
+    if (space := envs.actions.space) != policy.actions.space:
+        raise EnvError(f"this env's actions are {space}, not the policy's {policy.actions.space}")
 
 
 def _is_under(key: str, path: str) -> bool:

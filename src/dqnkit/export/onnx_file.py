@@ -8,9 +8,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from dqnkit.agents.policy import Policy
+from dqnkit.envs.attributes import FIELDS
 from dqnkit.errors import SettingError, require
 from dqnkit.export.onnx_graph import PolicyGraph
 from dqnkit.export.onnx_masks import MASK, make_optional
@@ -52,6 +54,7 @@ def export_onnx(policy: Policy, path: Path) -> None:
     settings = shareable({name: describe(policy.settings[name]) for name in SETTINGS})
     facts = {name: settings[name] for name in SETTINGS} | {
         "before": graph.before,
+        "statistics": _as_json(policy.statistics),
         "frames": policy.encoder.depth,
         "actions": graph.actions.tolist(),
     }
@@ -68,6 +71,15 @@ def is_exported_policy(path: Path) -> bool:
     except (OSError, protobuf.DecodeError):
         return False
     return {*SETTINGS, "before", "frames"} <= {entry.key for entry in model.metadata_props}
+
+
+def _as_json(node: Any) -> Any:
+    """Wrappers' statistics, in which an object is the dict of its fields."""
+    if isinstance(node, dict):
+        return {str(key): _as_json(item) for key, item in node.get(FIELDS, node).items()}
+    if isinstance(node, list | tuple):
+        return [_as_json(item) for item in node]
+    return node.tolist() if isinstance(node, np.ndarray | np.generic) else node
 
 
 def _squeeze(tensor: Any, dim: int) -> Any:

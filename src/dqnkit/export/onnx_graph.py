@@ -16,7 +16,7 @@ from dqnkit.learning.table import Table
 from dqnkit.networks.cnn import CNN
 from dqnkit.rules.categorical import Categorical
 from dqnkit.rules.quantile import Quantile
-from dqnkit.rules.rule import Rule
+from dqnkit.rules.scalar import Scalar
 from dqnkit.settings.describe import describe
 from dqnkit.spaces import preprocess
 from dqnkit.spaces.encoding import VECTOR, Leaf
@@ -109,7 +109,12 @@ class _Network(nn.Module):
         self.network = copy.deepcopy(values.module).cpu()
         self.rule = values.rule
         self.reads = getattr(self.rule.q_values, "__func__", None)
-        if self.reads not in (Rule.q_values, Quantile.q_values, Categorical.q_values):
+        if self.reads not in (
+            Rule.q_values,
+            Scalar.q_values,
+            Quantile.q_values,
+            Categorical.q_values,
+        ):
             raise SettingError(
                 f"{type(self.rule).__name__} has a q_values of its own, which ONNX cannot hold: "
                 "export to .safetensors"

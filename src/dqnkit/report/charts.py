@@ -2,6 +2,7 @@
 
 import html
 import math
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
@@ -26,6 +27,7 @@ _ACTIONS = (
 SHOWN = len(COLOURS)  # groups; the rest wait for a click
 MAX_DOTS = 2000
 MAX_INFO_CHARTS = 8
+_CONSTANT = re.compile("always .*|.* if allowed", re.DOTALL)  # the names of constant baselines
 _GREY, _GRID = "#64748b", "#e8ecf1"
 _DASHES = ("dash", "dot", "dashdot", "longdash", "longdashdot")
 
@@ -147,7 +149,7 @@ def known_scores(groups: Sequence[Group]) -> tuple[dict[str, float], dict[str, f
 def _known_scores(groups: Sequence[Group]) -> list[Trace]:
     """Level lines. Of the constant actions, only the best gets one."""
     baselines, quoted = known_scores(groups)
-    constants = sorted(baselines.keys() - {"random"}, key=lambda name: (baselines[name], name))
+    constants = sorted(filter(_CONSTANT.fullmatch, baselines), key=lambda n: (baselines[n], n))
     levels = {name: score for name, score in baselines.items() if name not in constants[:-1]}
     end = max(run.last("step") for group in groups for run in group.runs)
     return [

@@ -36,7 +36,7 @@ def from_format_1(tree: Tree) -> Tree:
     if "method" in tree:
         old = {name: tree.pop(name) for name in ("method", "loop", "budget")}
         tree["state"] = functools.partial(_state, old, tree["settings"])
-        tree["subclass"] = None
+        tree |= {"subclass": None, "task": None}
         tree.get("run", {}).pop("table_sizes", None)  # tables are now cut back by step
     return tree
 

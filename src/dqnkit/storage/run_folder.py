@@ -29,7 +29,9 @@ TABLES = {
         "step", "seconds", "episodes", "updates", "steps_per_second", "mean_return", "loss",
         "q", "epsilon", "lr", "action_shares",
     ),
-    "evaluations": ("step", "seconds", "mean", "median", "cut", "predicted_q", "obtained_q"),
+    "evaluations": (
+        "step", "seconds", "mean", "median", "cut", "predicted_q", "obtained_q", "stalled",
+    ),
 }  # fmt: skip
 _LIBRARIES = ("dqnkit", "gymnasium", "numpy", "numba", "torch", "ale-py")
 

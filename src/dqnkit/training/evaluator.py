@@ -78,6 +78,7 @@ class Evaluator:
         seed: int | None = None,
         max_steps: int | None = None,
         functions: Mapping[str, Callable[..., Any]] | None = None,
+        built_in: bool = True,
     ) -> dict[str, Evaluation]:
         """A random policy, each constant action and `functions`, on a policy's own episodes."""
         count, rng = self.actions.count, np.random.default_rng(derived_seed(self.seed, "baselines"))
@@ -91,8 +92,9 @@ class Evaluator:
 
             return self(values, episodes, seed, max_steps)
 
-        results = {"random": preferring(None)}
-        for index, choice in enumerate(self.actions.choices * (count <= MAX_CONSTANT_BASELINES)):
+        results = {"random": preferring(None)} if built_in else {}
+        has_constants = built_in and count <= MAX_CONSTANT_BASELINES
+        for index, choice in enumerate(self.actions.choices if has_constants else ()):
             result = preferring(index)
             is_constant = result.action_shares[index] == 1  # a mask may have forbidden it
             results[f"always {choice}" if is_constant else f"{choice} if allowed"] = result
