@@ -20,7 +20,8 @@ from dqnkit.learning.timetable import Timetable
 from dqnkit.replay.batch import Batch, checked
 from dqnkit.replay.replay import Replay
 from dqnkit.rules.loss import Loss
-from dqnkit.rules.rule import best_actions
+from dqnkit.rules.rule import Rule, best_actions
+from dqnkit.rules.scalar import Scalar
 from dqnkit.settings.describe import describe
 from dqnkit.settings.validation import NonNegative, Whole, convert, parameters, takes
 from dqnkit.spaces.actions import Actions
@@ -44,12 +45,12 @@ class DeepCore:
             encoder, actions, settings.replay, n_step=settings.n_step, gamma=settings.gamma,
             n_envs=n_envs, seed=derived_seed(seed, "replay"),
         )  # fmt: skip
-        self.learner = Learner(
+        self.learner: Learner = Learner(
             encoder, actions, has_target=settings.target_every is not None,
             seed=derived_seed(seed, "network"),
             **{name: getattr(settings, name) for name in parameters(LearnerSettings)},
         )  # fmt: skip
-        self.values = self.learner.values
+        self.values: QNetwork = self.learner.values
         self.scaler = Scaler(self.values, self.replay, settings.normalize)
         self.resolved = self.values.resolved
         self.lr = as_schedule(settings.lr)
@@ -155,9 +156,13 @@ class Learner:
     def __init__(self, settings: LearnerArguments) -> None:
         encoder = Encoder.of(settings.observation_space)
         actions = Actions.of(settings.action_space)
-        self.values = QNetwork(encoder, actions, settings, settings.has_target, settings.seed)
+        self.values: QNetwork = QNetwork(
+            encoder, actions, settings, settings.has_target, settings.seed
+        )
         self.network, self.backend = self.values.module, self.values.backend
-        self.rule, self.n_actions = self.values.rule, actions.count
+        # Naming the default rule lets an editor jump from a call to its code.
+        self.rule: Scalar | Rule = self.values.rule
+        self.n_actions = actions.count
         self.double, self.max_grad_norm = settings.double, settings.max_grad_norm
         self.loss = math.nan  # of the last batch
 

@@ -8,7 +8,6 @@ from dqnkit.kernels import Array
 from dqnkit.learning.settings import LearnerSettings
 from dqnkit.rules.loss import Loss
 from dqnkit.rules.rule import Rule
-from dqnkit.rules.scalar import Scalar
 from dqnkit.spaces.actions import Actions
 from dqnkit.spaces.encoding import Encoder, FrameWriter, Inputs
 
@@ -32,8 +31,7 @@ class QNetwork:
         from dqnkit.networks.layers import NetworkOptions
 
         self.encoder = encoder
-        # Naming the default rule lets an editor jump from a call to its code.
-        self.rule: Scalar | Rule = Rule.of(settings.rule)
+        self.rule = Rule.of(settings.rule)
         self.gradient_gain = 1.0  # multiplies the gradient; it comes with the fitted scales
         network, hidden = settings.network, settings.hidden
         self.is_built_in = not callable(network)

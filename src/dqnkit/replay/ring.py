@@ -255,7 +255,7 @@ def _copy_row(source: Array, row: int, destination: Array, to: int) -> None:
 @lean_kernel
 def _ahead(rows: Array, row: int) -> int:
     row += rows[row].after
-    return row - len(rows) if row >= len(rows) else row
+    return int(row - len(rows) if row >= len(rows) else row)
 
 
 @lean_kernel

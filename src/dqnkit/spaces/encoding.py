@@ -54,7 +54,7 @@ class Leaf:
     def converted(self, value: Any, shape: tuple[int, ...]) -> Array:
         """`value` in this leaf's dtype, unless that would change it."""
         try:
-            array = np.asarray(value)
+            array: Array = np.asarray(value)
             if array.dtype == object:  # as a row of a pandas table is
                 array = np.array(array.tolist())
         except ValueError:
@@ -64,7 +64,7 @@ class Leaf:
         if array.shape != shape and not (self.size == 1 and array.size == np.prod(shape)):
             raise self.fault(f"has shape {array.shape}, but its space says {shape}")
         with np.errstate(invalid="ignore", over="ignore"):
-            result = array.astype(self.dtype)
+            result: Array = array.astype(self.dtype)
         if self.dtype.kind != "f" and (changed := array[result != array]).size:
             raise self.fault(f"holds {changed[0]}, which its space's {self.dtype} cannot")
         return result.reshape(shape)
@@ -303,7 +303,7 @@ def _first_outside(values: Array, start: int, stop: int, limits: Array) -> int:
     for row in range(start, stop):
         for column in range(values.shape[1]):
             if not limits[0, column] <= values[row, column] <= limits[1, column]:
-                return row * values.shape[1] + column
+                return int(row * values.shape[1] + column)
     return -1
 
 

@@ -115,7 +115,8 @@ class Grey(ImageStep):
         if image.shape[2] not in (3, 4):
             raise SettingError(f"preprocess: grey needs RGB, not {image.shape[2]} channels")
         cv2 = opencv()
-        return cv2.cvtColor(_for_opencv(image), cv2.COLOR_RGB2GRAY)[:, :, None]
+        grey: Array = cv2.cvtColor(_for_opencv(image), cv2.COLOR_RGB2GRAY)
+        return grey[:, :, None]
 
 
 @dataclass
