@@ -96,7 +96,7 @@ class Agent:
     def learn(self, steps: int) -> Self:
         """Train for `steps` more steps. `learn(a).learn(b)` equals `learn(a + b)`."""
         with self.envs.unwatched() if self.envs else nullcontext():
-            for _ in self.train(steps):
+            for _ in self._run(self._after(steps), each_episode=False):
                 pass
         if self.steps <= (warmup := self.settings.get("warmup", -1)):
             log.warning(
@@ -106,14 +106,11 @@ class Agent:
 
     def train(self, steps: int) -> Iterator[Progress]:
         """As `learn`, but yields whenever episodes end. Stop, save or evaluate at any yield."""
-        return self.train_until(min(self._budget, self.steps) + convert(steps, Whole, "steps"))
+        return self._run(self._after(steps))
 
     def train_until(self, step: int) -> Iterator[Progress]:
         """As `train`, until the agent has made `step` steps in all."""
-        if self._loop is None:
-            raise SettingError("this agent has no env to play: train it with ask and tell")
-        self._budget = step
-        return self._loop.run(step)
+        return self._run(step)
 
     def ask(self, obs: Any, mask: Any = None, key: Hashable = 0) -> Any:
         """The action to try next in the episode named `key`. It explores, as `act` does not."""
@@ -232,6 +229,16 @@ class Agent:
         self._ask_tell.set_state(state["ask_tell"])
         if self._loop and state["loop"]:
             self._loop.set_state(state["loop"])
+
+    def _after(self, steps: int) -> int:
+        more: int = convert(steps, Whole, "steps")
+        return min(self._budget, self.steps) + more
+
+    def _run(self, until: int, each_episode: bool = True) -> Iterator[Progress]:
+        if self._loop is None:
+            raise SettingError("this agent has no env to play: train it with ask and tell")
+        self._budget = until
+        return self._loop.run(until, each_episode)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)

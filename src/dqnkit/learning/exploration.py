@@ -51,17 +51,20 @@ class Explorer:
         """Fill in the actor's actions, and which of them are off the greedy policy."""
         self.last_epsilon = epsilon = self.epsilon.value(steps, episodes)
         masks = actor.batch.masks
-        if self.policy is None:
-            _pick(q_values, masks, epsilon, self.longest, actor.held, self.stream, actor.actions)
-        else:
+        if self.policy is not None:
             actions = self.policy(q_values.copy(), masks.copy(), epsilon, self.rng)
-            actor.actions[:] = _checked(np.asarray(actions), masks)
-        self.best_q = _mark_off_policy(q_values, masks, actor.actions, actor.off_policy)
+            actor.actions[:], actor.held[:] = _checked(np.asarray(actions), masks), 1  # hold it once
+        self.best_q = _pick(
+            q_values, masks, epsilon, self.longest, self.stream, actor.held, actor.actions,
+            actor.off_policy,
+        )  # fmt: skip
 
     def choose_at_random(self, actor: Actor) -> None:
         masks = actor.batch.masks
-        q_values = np.zeros(masks.shape, np.float32)
-        _pick(q_values, masks, 1.0, self.longest, actor.held, self.stream, actor.actions)
+        _pick(
+            np.zeros(masks.shape, np.float32), masks, 1.0, self.longest, self.stream, actor.held,
+            actor.actions, actor.off_policy,
+        )  # fmt: skip
         actor.off_policy.fill(True)
 
     def get_state(self) -> dict[str, Any]:
@@ -88,34 +91,26 @@ def _checked(actions: Array, masks: Array) -> Array:
 
 @lean_kernel
 def _pick(
-    q_values: Array, masks: Array, epsilon: float, longest: int, held: Array, stream: Array,
-    actions: Array,
-) -> None:  # fmt: skip
-    """Only allowed actions are picked, and ties are broken at random."""
-    for row in range(len(masks)):
-        if held[row] and masks[row, actions[row]]:
-            held[row] -= 1
-            continue
-        explores = uniform(stream, 0) < epsilon
-        best, ties, actions[row] = 0.0, 0, 0  # an env that is resetting may allow nothing
-        for action in range(masks.shape[1]):
-            if masks[row, action]:
-                value = 0.0 if explores else q_values[row, action]
-                if not ties or value > best:
-                    best, ties, actions[row] = value, 1, action
-                elif value == best:
-                    ties += 1
-                    if uniform(stream, 0) * ties < 1:
-                        actions[row] = action
-        held[row] = int(uniform(stream, 0) * longest) if explores and longest > 1 else 0
-
-
-@lean_kernel
-def _mark_off_policy(q_values: Array, masks: Array, actions: Array, off_policy: Array) -> float:
-    """Also gives the mean value of the best actions."""
+    q_values: Array, masks: Array, epsilon: float, longest: int, stream: Array, held: Array,
+    actions: Array, off_policy: Array,
+) -> float:  # fmt: skip
+    """Pick allowed actions where none is held. Gives the mean value of the best ones."""
     total = 0.0
     for row in range(len(masks)):
-        best = q_values[row, best_action(q_values, row, masks, row)]
+        best = -np.inf
+        for action in range(masks.shape[1]):
+            best = max(best, q_values[row, action] if masks[row, action] else -np.inf)
+        if held[row] and masks[row, actions[row]]:
+            held[row] -= 1
+        else:
+            explores = uniform(stream, 0) < epsilon
+            ties = actions[row] = 0  # an env that is resetting may allow nothing
+            for action in range(masks.shape[1]):
+                if masks[row, action] and (explores or not q_values[row, action] < best):
+                    ties += 1
+                    if ties == 1 or uniform(stream, 0) * ties < 1:  # each is as likely
+                        actions[row] = action
+            held[row] = int(uniform(stream, 0) * longest) if explores and longest > 1 else 0
         off_policy[row] = q_values[row, actions[row]] < best
-        total += best
+        total += best if best > -np.inf else 0.0
     return total / len(masks)

@@ -84,7 +84,9 @@ class TableCore:
         if not self._finders or self._finders[0].frames is not batch.frames:
             both = (batch.frames, batch.last_frames)
             self._finders = [CellFinder(self.encoder, self.values.axes, each) for each in both]
-        cells, last_cells = self._finders[0](), self._finders[1]()
+        finished = self.scoreboard.count(episodes)
+        cells = self._finders[0]()
+        last_cells = cells if finished is None else self._finders[1]()
         count, squares = _update(
             self.values.table, episodes.cells, episodes.actor.actions, batch.rewards, batch.events,
             self._rate, self.gamma, cells, batch.masks, last_cells, batch.last_masks,
@@ -92,7 +94,7 @@ class TableCore:
         episodes.cells = cells
         if count:
             self.updates, self.loss = self.updates + count, squares / count
-        return self.scoreboard.count(episodes)
+        return finished
 
     def progress(self, finished: Array = NO_EPISODES) -> Progress:
         return self.scoreboard.progress(finished, self.updates, self.loss, self.explorer, self.lr)

@@ -49,7 +49,8 @@ class Leaf:
 
     def view(self, frames: Array) -> Array:
         """This leaf's numbers in `frames`, flat. Images lie channels first."""
-        return frames[..., self.bytes].view(self.dtype)
+        numbers: Array = frames[..., self.bytes].view(self.dtype)
+        return numbers
 
     def converted(self, value: Any, shape: tuple[int, ...]) -> Array:
         """`value` in this leaf's dtype, unless that would change it."""
@@ -64,7 +65,7 @@ class Leaf:
         if array.shape != shape and not (self.size == 1 and array.size == np.prod(shape)):
             raise self.fault(f"has shape {array.shape}, but its space says {shape}")
         with np.errstate(invalid="ignore", over="ignore"):
-            result: Array = array.astype(self.dtype)
+            result = array.astype(self.dtype)
         if self.dtype.kind != "f" and (changed := array[result != array]).size:
             raise self.fault(f"holds {changed[0]}, which its space's {self.dtype} cannot")
         return result.reshape(shape)

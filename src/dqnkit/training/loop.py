@@ -25,17 +25,17 @@ class Loop:
         self.envs, self.pool, self.core, self.seed = envs, envs.start(seed), core, seed
         self.episodes = OpenEpisodes(self.pool.batch, core.encoder)
 
-    def run(self, until: int) -> Iterator[Progress]:
-        """Step until `until`, yielding whenever episodes end. State is whole at every yield."""
+    def run(self, until: int, each_episode: bool = True) -> Iterator[Progress]:
+        """Step until `until`. It yields now and then, and its state is whole at every yield."""
         held = HeldSignals()
         while self.core.scoreboard.steps < until:
             self.envs.follow_instance()
             with held:
-                finished = self._play(until, held)
+                finished = self._play(until, held, each_episode)
             yield self.core.progress(finished)
 
-    def _play(self, until: int, held: HeldSignals) -> Array:
-        """Step until episodes end, and give them; or for a while."""
+    def _play(self, until: int, held: HeldSignals, each_episode: bool) -> Array:
+        """Step for a while; with `each_episode`, only until episodes end, which it then gives."""
         pool, core, episodes, board = self.pool, self.core, self.episodes, self.core.scoreboard
         try:
             if not pool.has_episodes:
@@ -46,7 +46,8 @@ class Loop:
                 pool.send(core.choose(episodes))
                 core.learn(board.steps + pool.live)  # while workers step
                 pool.receive()
-                if (finished := core.observe(episodes)) is not None:
+                finished = core.observe(episodes)
+                if finished is not None and each_episode:
                     return finished
                 if board.steps >= until or held.caught:
                     break
