@@ -3,7 +3,6 @@
 import logging
 import secrets
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -95,9 +94,8 @@ class Agent:
 
     def learn(self, steps: int) -> Self:
         """Train for `steps` more steps. `learn(a).learn(b)` equals `learn(a + b)`."""
-        with self.envs.unwatched() if self.envs else nullcontext():
-            for _ in self._run(self._after(steps), each_episode=False):
-                pass
+        for _ in self._run(self._after(steps), each_episode=False):
+            pass
         if self.steps <= (warmup := self.settings.get("warmup", -1)):
             log.warning(
                 "nothing is learned yet: steps (%d) has not passed warmup (%d)", self.steps, warmup

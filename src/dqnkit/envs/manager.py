@@ -100,17 +100,6 @@ class EnvManager:
             self.pool.has_episodes &= all(self.pool.each("follow", changes))
             self.pause()
 
-    @contextmanager
-    def unwatched(self) -> Iterator[None]:
-        """For training in which no code of the user's runs between steps."""
-        self.follow_instance()
-        watch, self._watch = self._watch, None
-        try:
-            yield
-        finally:
-            self._watch = watch
-            self.pause()
-
     def statistics(self) -> Numbers:
         """The running statistics of the first env's wrappers."""
         if not self.source.is_stock:

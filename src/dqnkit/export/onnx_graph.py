@@ -16,6 +16,7 @@ from dqnkit.learning.table import Table
 from dqnkit.networks.cnn import CNN
 from dqnkit.rules.categorical import Categorical
 from dqnkit.rules.quantile import Quantile
+from dqnkit.rules.rule import Rule
 from dqnkit.rules.scalar import Scalar
 from dqnkit.settings.describe import describe
 from dqnkit.spaces import preprocess

@@ -10,7 +10,6 @@ from dqnkit.errors import SettingError
 from dqnkit.kernels import Array, lean_kernel, random_streams, uniform
 from dqnkit.learning.actor import Actor
 from dqnkit.learning.schedules import Plateau, Schedule, as_schedule
-from dqnkit.rules.rule import best_action
 from dqnkit.settings.validation import Component, Count, Function, Written
 
 
@@ -53,7 +52,10 @@ class Explorer:
         masks = actor.batch.masks
         if self.policy is not None:
             actions = self.policy(q_values.copy(), masks.copy(), epsilon, self.rng)
-            actor.actions[:], actor.held[:] = _checked(np.asarray(actions), masks), 1  # hold it once
+            actor.actions[:], actor.held[:] = (
+                _checked(np.asarray(actions), masks),
+                1,
+            )  # hold it once
         self.best_q = _pick(
             q_values, masks, epsilon, self.longest, self.stream, actor.held, actor.actions,
             actor.off_policy,
