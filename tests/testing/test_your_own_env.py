@@ -39,6 +39,15 @@ def test_the_script_learns(capsys):
     runpy.run_path("train_catch.py")
     assert float(capsys.readouterr().out) >= 0.9
     assert dq.load_policy("catch.safetensors").act([3, 4, 1]) == 2
+    runpy.run_path("score_catch.py")
+    by_rule, learned = map(float, capsys.readouterr().out.split())
+    assert by_rule == 1 >= learned >= 0.9
+
+
+@pytest.mark.parametrize(("name", "lines"), [("normalized_catch.py", 1), ("curriculum.py", 3)])
+def test_the_later_scripts_run(capsys, name, lines):
+    runpy.run_path(name)
+    assert len(capsys.readouterr().out.splitlines()) == lines
 
 
 def test_the_commands_work():

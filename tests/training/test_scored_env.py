@@ -177,6 +177,19 @@ def test_an_env_that_has_no_second_is_scored_itself(make, caplog):
         assert (progress.steps, progress.finished["length"].tolist()) == (5, [2])
 
 
+@pytest.mark.parametrize("workers", [0, 1])
+def test_an_env_that_refuses_an_early_reset_comes_from_its_factory(workers):
+    class Strict(Wage):
+        time = 2
+
+        def reset(self, **keywords):
+            assert self.time == 2, "finish the episode first"
+            return super().reset(**keywords)
+
+    with dq.QLearning(Strict, workers=workers) as agent:
+        assert agent.learn(3).evaluate(2).mean == agent.learn(2).evaluate(2).mean == 2
+
+
 def test_a_simulator_behind_a_handle_is_never_shared():
     class ByHandle(Wage):
         def __init__(self):

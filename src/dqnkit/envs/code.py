@@ -14,6 +14,7 @@ _HARMLESS = {"pygame", "matplotlib", "cv2", "pyglet", "logging", "warnings", "nu
 _CONNECTIONS = {
     "socket", "ssl", "subprocess", "http", "urllib", "xmlrpc", "requests", "httpx", "aiohttp",
     "websocket", "websockets", "grpc", "zmq", "paho", "redis", "serial", "rospy", "rclpy",
+    "_thread", "queue",  # a lock or a queue that another thread holds too
 }  # fmt: skip
 _NOT_RULES = {"render", "close"}  # methods that have no part in the task
 

@@ -187,7 +187,9 @@ def _text(value: Any, depth: int = 0) -> str:
     if hasattr(value, "__array__"):
         with suppress(Exception):
             array = np.ascontiguousarray(value)
-            return str(array.shape if array.dtype.hasobject else zlib.crc32(array.tobytes()))
+            if array.dtype.hasobject:  # such as a table with text in it
+                return _text(array[:: len(array) // 1000 + 1].ravel().tolist(), 3)
+            return str(zlib.crc32(array.reshape(-1).view(np.uint8).data))
     if depth < 4 and isinstance(value, list | tuple):
         return str([_text(each, depth + 1) for each in value])
     if depth < 4 and isinstance(value, set | frozenset | dict):

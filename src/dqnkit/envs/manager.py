@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -114,7 +114,7 @@ class EnvManager:
 
     @contextmanager
     def evaluation(self, most: int, seed: int) -> Iterator[Pool]:
-        """At `most` so many envs that stand for the training envs as they are now."""
+        """At `most` so many envs that stand for the training envs as they are now, just reset."""
         self.follow_instance()
         options = self.evaluation_options()
         if self._can_batch() and not self._assigned:
@@ -122,15 +122,21 @@ class EnvManager:
             if self._games is None or self._games.env.num_envs != size:
                 boards = self.source.make_batch(size)
                 self._games = VectorPool(boards, self.encoder, self.actions, options)
+            self._games.reset(seed)
             yield self._games
             return
-        try:
-            with self.pool.evaluation(
-                min(most, self.n_envs), options, seed, self.statistics()
-            ) as pool:
-                yield pool
-        finally:
-            self.pause()
+        request = (min(most, self.n_envs), options, seed, self.statistics())
+        with ExitStack() as stack:
+            stack.callback(self.pause)
+            try:
+                pool = stack.enter_context(self.pool.evaluation(*request))
+                pool.reset(seed)
+            except Exception:  # a copy may refuse a reset in the middle of an episode
+                if not any(self.pool.each("skip_next_copy")):
+                    raise
+                pool = stack.enter_context(self.pool.evaluation(*request))
+                pool.reset(seed)
+            yield pool
 
     @contextmanager
     def other(self, env: Any) -> Iterator[OtherEnv | None]:

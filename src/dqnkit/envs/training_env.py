@@ -24,6 +24,7 @@ class TrainingEnv:
         self._assigned: dict[str, Any] = {}
         self._spare: Any = None  # a second env from the factory, kept since it may be slow to make
         self._is_only = False  # no second env can be had
+        self._skips_copy = False
 
     def numbers(self) -> Numbers:
         """The numeric attributes that have changed since the env was made."""
@@ -84,6 +85,11 @@ class TrainingEnv:
             if twin is not None and _holds_its_own(twin.unwrapped):
                 twin.close()
 
+    def skip_next_copy(self) -> bool:
+        """Have the next evaluation use the factory. False if it would do no other."""
+        self._skips_copy = not (self.source.is_instance or self.source.is_stock or self._is_only)
+        return self._skips_copy
+
     def close(self) -> None:
         try:
             self._close_spare()
@@ -94,7 +100,8 @@ class TrainingEnv:
         return vars(self) | {"env": Portable(self.env), "_spare": None}
 
     def _copy(self, seed: int) -> Any:
-        if not (self.source.is_stock or self._is_only):
+        skips, self._skips_copy = self._skips_copy, False
+        if not (self.source.is_stock or self._is_only or skips):
             with suppress(NotCopyable):
                 return copy_env(self.env, seed, muted=True)
         return None

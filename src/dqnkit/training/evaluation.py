@@ -86,11 +86,13 @@ def play(
     encoder: Encoder,
     player: Player,
     episodes: int,
-    seed: int,
     limits: Limits,
     gamma: float,
 ) -> Evaluation:
-    """Each env plays one episode in each round, so that short episodes are not favoured."""
+    """Play on a pool that has just been reset.
+
+    Each env plays one episode in each round, so that short episodes are not favoured.
+    """
     batch = pool.batch
     size, actions = batch.masks.shape
     actor, chosen = Actor(batch, encoder), np.zeros(size, np.int64)
@@ -99,7 +101,8 @@ def play(
     infos: list[dict[str, float]] = []
     stalled = 0
     for first in range(0, episodes, size):
-        pool.reset(None if first else seed)
+        if first:
+            pool.reset(None)
         player.reset()
         round_ = games[first : first + size]
         playing = np.arange(size) < len(round_)

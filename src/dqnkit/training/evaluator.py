@@ -68,7 +68,7 @@ class Evaluator:
             if player.has_memory and len(pool.batch.events) > 1:
                 raise SettingError("a player with a reset method needs a single env")
             limits = Limits(max_steps or max(MAX_EPISODE_STEPS, limit), limit, is_atari)
-            result = play(pool, self.encoder, player, episodes, seed, limits, float(self.gamma))
+            result = play(pool, self.encoder, player, episodes, limits, float(self.gamma))
         is_shaped = self.envs is not None and self.envs.shapes_evaluation
         return result if is_shaped else replace(result, obtained_q=np.nan)
 
@@ -108,13 +108,14 @@ class Evaluator:
 
     @contextmanager
     def _pool(self, env: Any, most: int, seed: int) -> Iterator[tuple[Pool, int, bool]]:
-        """A pool, with its envs' time limit and whether they are Atari games."""
+        """A pool that has been reset, its envs' time limit, and whether they are Atari games."""
         envs = self.envs
         with envs.other(env) if envs else self._other(env) as other:
             if other:
                 options = envs.evaluation_options() if envs else EpisodeOptions(autoreset=False)
                 statistics = envs.statistics() if envs else self.statistics
                 with other.pool(self.encoder, self.actions, options, statistics) as pool:
+                    pool.reset(seed)
                     yield pool, time_limit(other.env), atari.is_atari(other.env)
             elif envs:
                 with envs.evaluation(most, seed) as pool:
