@@ -21,10 +21,8 @@ class MaskReader:
 
     def read(self, obs: Any, info: dict[str, Any], is_over: bool = False) -> Any:
         """The mask for what the env has just returned, or None."""
-        if info:
-            for key in MASK_KEYS:
-                if (mask := info.get(key)) is not None:
-                    return mask
+        if "action_mask" in info or "action_masks" in info:
+            return info.get("action_mask", info.get("action_masks"))
         if self._owner is not None and (mask := _ask(self._owner, is_over)) is not None:
             return by_dimension(mask, self._space)
         return obs.get(self._key) if self._key and isinstance(obs, dict) else None

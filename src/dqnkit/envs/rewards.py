@@ -78,8 +78,8 @@ class Shaper:
 
     def __init__(self, steps: Sequence[Any]) -> None:
         self.steps = [copy.deepcopy(s) if hasattr(s, "reset") else s for s in steps]
-        self._wanted = [_wanted(step) for step in self.steps]
-        self._keeps_obs = any("obs" in names for names in self._wanted)
+        self._names = [_context_names(step) for step in self.steps]
+        self._keeps_obs = any("obs" in names for names in self._names)
         self._obs: Any = None
 
     @property
@@ -94,7 +94,7 @@ class Shaper:
 
     def __call__(self, reward: Any, **context: Any) -> Any:
         context["obs"] = self._obs
-        for step, names in zip(self.steps, self._wanted, strict=True):
+        for step, names in zip(self.steps, self._names, strict=True):
             reward = step(reward, **{name: context[name] for name in names})
         self._remember(context["next_obs"])
         return reward
@@ -104,7 +104,7 @@ class Shaper:
             self._obs = copy.deepcopy(obs)  # the env may change it in place
 
 
-def _wanted(step: Any) -> list[str]:
+def _context_names(step: Any) -> list[str]:
     if isinstance(step, np.ufunc) or inspect.isbuiltin(step):
         return []
     _, *others = inspect.signature(step).parameters.values()

@@ -67,8 +67,8 @@ def _move(state: Any, action: int) -> None:
     state.heading += TURNS[action] * TURN_SPEED / FPS
     ahead = (math.cos(state.heading), math.sin(state.heading))
     for axis in range(2):
-        wanted = THRUSTS[action] * TOP_SPEED * ahead[axis]
-        state.velocity[axis] += DRAG * (wanted - state.velocity[axis])
+        aimed_at = THRUSTS[action] * TOP_SPEED * ahead[axis]
+        state.velocity[axis] += DRAG * (aimed_at - state.velocity[axis])
         state.position[axis] += state.velocity[axis] / FPS
         if abs(state.position[axis]) > HALF_ARENA - AGENT_RADIUS:
             state.position[axis] = math.copysign(HALF_ARENA - AGENT_RADIUS, state.position[axis])
@@ -88,7 +88,7 @@ def _eat(state: Any) -> float:
 
 
 @kernel
-def tick(state: Any, action: int, fresh: bool) -> tuple[float, bool, bool]:
+def advance(state: Any, action: int, fresh: bool) -> tuple[float, bool, bool]:
     if fresh:
         state.has_eaten = False
     _move(state, action)

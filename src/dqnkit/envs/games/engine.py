@@ -5,8 +5,8 @@ A game is a module. It keeps a board in one numpy record, `state`, and has:
 - `FIELDS`: its own part of that record, which also holds `SHARED_FIELDS`.
 - `ACTIONS`, their names, and `OBSERVATIONS`, a Box for each way to see the board.
 - `FPS`, and `FRAMESKIP`: the frames in one step of an agent.
-- The kernels `reset(state)`, `observe(state, obs)` and `tick(state, action, fresh)`. A tick is one
-  frame, `fresh` if it is the step's first, and returns (reward, terminated, truncated).
+- The kernels `reset(state)`, `observe(state, obs)` and `advance(state, action, fresh)`, which
+  plays one frame, `fresh` if it is the step's first, and returns (reward, terminated, truncated).
 - `draw(state)`, which returns an RGB frame.
 """
 
@@ -61,7 +61,7 @@ def _compiled_loop(name: str) -> Callable[..., bool]:
                 for frame in range(frames):
                     state.frames += 1
                     first = fresh and frame == 0
-                    reward, terminated, truncated = game.tick(state, actions[board], first)
+                    reward, terminated, truncated = game.advance(state, actions[board], first)
                     state.score += reward
                     total += reward
                     if terminated or truncated:

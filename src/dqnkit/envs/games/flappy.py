@@ -46,7 +46,7 @@ def reset(state: Any) -> None:
 
 
 @kernel
-def tick(state: Any, action: int, fresh: bool) -> tuple[float, bool, bool]:
+def advance(state: Any, action: int, fresh: bool) -> tuple[float, bool, bool]:
     if fresh and action == 1:
         state.velocity = FLAP_VELOCITY
     state.y += state.velocity

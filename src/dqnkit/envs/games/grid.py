@@ -39,7 +39,7 @@ def reset(state: Any) -> None:
 
 
 @kernel
-def tick(state: Any, action: int, fresh: bool) -> tuple[float, bool, bool]:
+def advance(state: Any, action: int, fresh: bool) -> tuple[float, bool, bool]:
     dx, dy = MOVES[action]
     x = state.agent[0] = min(max(state.agent[0] + dx, 0), SIDE - 1)
     y = state.agent[1] = min(max(state.agent[1] + dy, 0), SIDE - 1)
