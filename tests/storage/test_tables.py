@@ -20,7 +20,7 @@ SAVED = {
     "quoted": re.sub(r"[^,\n]+", r'"\g<0>"', CLEAN),
     "a title and empty rows": "sep=,\nMy run,,\n\n" + CLEAN + ",,\n\n",
     "no last line end": CLEAN.rstrip(),
-    "capitals and spaces": CLEAN.replace("step,mean", "Step, Mean "),
+    "capitals and spaces": CLEAN.replace("step,mean,action_shares", "Step, Mean ,Action Shares"),
     "moved columns": re.sub(r"(.*?),(.*)", r"\2,\1", CLEAN),
 }
 

@@ -173,6 +173,7 @@ class Run:
                 self._log()
             elif agent.steps >= evaluate_at:
                 self._evaluate()
+                self._files.flush()
                 yield self
             elif self.reason:
                 return

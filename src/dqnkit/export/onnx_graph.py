@@ -15,6 +15,7 @@ from dqnkit.export.onnx_masks import ObservedMask
 from dqnkit.learning.table import Table
 from dqnkit.networks.cnn import CNN
 from dqnkit.rules.categorical import Categorical
+from dqnkit.rules.loss import Loss
 from dqnkit.rules.quantile import Quantile
 from dqnkit.rules.rule import Rule
 from dqnkit.rules.scalar import Scalar
@@ -111,7 +112,7 @@ class _Network(nn.Module):
         self.rule = values.rule
         self.reads = getattr(self.rule.q_values, "__func__", None)
         if self.reads not in (
-            Rule.q_values,
+            Loss.q_values,
             Scalar.q_values,
             Quantile.q_values,
             Categorical.q_values,

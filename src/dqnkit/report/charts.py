@@ -42,12 +42,13 @@ def charts(groups: Sequence[Group]) -> dict[str, Chart]:
     evaluations = lines("evaluations", "mean")
     q = lines("evaluations", "predicted_q", note="predicted")
     q += lines("evaluations", "obtained_q", note="obtained", dash="dot")
+    names = info_columns(groups, "evaluations", "episodes")
     infos = {
         name: _chart(
             f"{_plain(name.removeprefix(INFO))}: evaluation (solid) and training (dotted)",
             lines("episodes", name, note="training", dash="dot") + lines("evaluations", name),
         )
-        for name in info_columns(groups, "evaluations", "episodes")[:MAX_INFO_CHARTS]
+        for name in [name for name in names if _is_telling(groups, name)][:MAX_INFO_CHARTS]
     }
     return {
         "returns": _chart("Training return", returns("step")),
@@ -71,6 +72,14 @@ def info_columns(groups: Sequence[Group], *tables: str) -> list[str]:
 
 def colour(index: int) -> str:
     return COLOURS[index % len(COLOURS)]
+
+
+def _is_telling(groups: Sequence[Group], column: str) -> bool:
+    """A number that never changes needs no chart, unless it is about success."""
+    tables = [t for group in groups for run in group.runs for t in (run.episodes, run.evaluations)]
+    values = np.concatenate([table[column] for table in tables if column in table])
+    values = values[np.isfinite(values)]
+    return "success" in column or not np.allclose(values, values[:1], atol=0)
 
 
 def _chart(title: str, traces: list[Trace], x: str = "steps", **y_axis: Any) -> Chart:

@@ -128,8 +128,7 @@ class _Sheet:
             raise FileError(f"{path} has lost its header, which names the columns")
         self._start, self._delimiter = header.end() + 1, max(",;\t|", key=header[0].count)
         self._has_points = re.search(r"(?<![\d. ])\d+\.\d+(?![\d. ])", text) is not None
-        titles = [title.strip() for title in next(self._split([header[0]]))]
-        titles = [title.lower() if title.lower() in columns else title for title in titles]
+        titles = [_name(title, columns) for title in next(self._split([header[0]]))]
         self._width = len(titles)
         self._places = [titles.index(name) if name in titles else None for name in columns]
         others = [place for place in range(self._width) if place not in self._places]
@@ -169,7 +168,7 @@ class _Sheet:
         return csv.reader(lines, delimiter=self._delimiter, skipinitialspace=True)
 
     def _number(self, cell: str, name: str) -> str:
-        plain = cell.strip()
+        plain = cell.strip().replace("\u2212", "-")
         if "," in plain:  # a decimal comma, unless the file has decimal points
             if not self._has_points and name != "step":
                 plain = plain.replace(",", ".")
@@ -180,3 +179,10 @@ class _Sheet:
         except ValueError:
             raise ValueError(f"{name} is {cell!r}, which is not a plain number") from None
         return plain
+
+
+def _name(title: str, columns: Sequence[str]) -> str:
+    """Our own name for a column whose title was tidied, as in `Mean Return`."""
+    title = title.strip()
+    name = title.lower().replace(" ", "_")
+    return name if name in columns or (name.startswith(INFO) and title[0] != "i") else title
