@@ -13,24 +13,29 @@ from torch.nn import functional as F
 from toys import Sampled, assert_same
 
 import dqnkit as dq
-from dqnkit.backends.torch_optimizers import CpuAdam
+from dqnkit.backends import torch_optimizers
 from dqnkit.errors import DivergenceError, SettingError
 from dqnkit.networks.cnn import PixelConv
 
 BOX, THREE = spaces.Box(-9, 9, (5,)), spaces.Discrete(3)
 
 
-def test_adam_on_the_cpu_is_torchs_own():
-    settings = dq.Adam(0.8, 0.9, 1e-3)
-    ours, theirs = ([nn.Parameter(torch.ones(3)) for _ in range(2)] for _ in range(2))
-    optimizers = CpuAdam(ours, settings), torch.optim.Adam(theirs, betas=(0.8, 0.9), eps=1e-3)
-    for step in range(4):
-        for (always, sometimes), optimizer in zip((ours, theirs), optimizers, strict=True):
-            always.grad = torch.tensor([1.0, -step, 0.01])
-            sometimes.grad = always.grad * 3 if step % 2 else None
-            optimizer.param_groups[0]["lr"] = 0.1
-            optimizer.step()
-    torch.testing.assert_close(ours, theirs)
+@pytest.mark.parametrize("settings", [dq.Adam(0.8, 0.9, 1e-3), dq.RMSProp(0.9, 1e-3)], ids=str)
+def test_the_compiled_optimizer_is_torchs_own(monkeypatch, settings):
+    ours, theirs = (nn.ParameterList([torch.ones(3, 2), torch.ones(())]) for _ in range(2))
+    steppers = [torch_optimizers.stepper_for(ours, settings)]
+    monkeypatch.setattr(torch_optimizers, "FEW_PARAMETERS", 0)
+    steppers.append(torch_optimizers.stepper_for(theirs, settings))
+    assert [type(each).__name__ for each in steppers] == ["CompiledStepper", "TorchStepper"]
+    for step in range(6):
+        for (always, sometimes), stepper in zip((ours, theirs), steppers, strict=True):
+            if step == 3:
+                always.data = always.data.clone()
+            always.grad = torch.tensor([[1.0, -step], [0.01, 0], [2, 1]])
+            sometimes.grad = torch.tensor(3.0) if step % 2 else None
+            assert stepper.step(0.1, 4, step)
+    torch.testing.assert_close(list(ours), list(theirs))
+    torch.testing.assert_close(*(each.get_moments() for each in steppers), check_dtype=False)
 
 
 def test_a_parameter_that_is_a_slice_is_trained_whole():

@@ -12,7 +12,6 @@ from torch import nn
 from toys import assert_same
 
 import dqnkit as dq
-from dqnkit.backends.flat import as_in_torch
 from dqnkit.errors import SettingError
 
 MIXED = spaces.Dict(a=pixels(14, 15, 1), b=spaces.Box(0, 1, (7, 7, 3)), c=spaces.Box(0, 1, (3,)))
@@ -39,10 +38,10 @@ def assert_learn_alike(learners, space, size=20, density=1.0, steps=4):
         ours, theirs = (learner.update(batch, 3e-3) for learner in learners)
         np.testing.assert_allclose(ours, theirs, rtol=2e-3, atol=1e-5)
         if step == 0 and not dense.max_grad_norm:  # which autograd applies in place
-            gradient = dense.backend.architecture.layout.split(dense.backend.optimizer.gradient)
+            optimizer = dense.backend.optimizer
+            gradient = optimizer.layout.split_as_in_torch(optimizer.gradient)
             for name, parameter in autograd.network.named_parameters():
-                ours = as_in_torch(gradient[name])
-                np.testing.assert_allclose(ours, parameter.grad, 1e-3, 2e-6, err_msg=name)
+                np.testing.assert_allclose(gradient[name], parameter.grad, 1e-3, 2e-6, err_msg=name)
         for learner in learners:
             learner.move_target(1 if step == 2 else 0.3)
     for noisy in (True, False):

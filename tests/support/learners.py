@@ -17,9 +17,15 @@ def pixels(*shape):
 
 
 def learner_on(backend, space=VECTORS, **settings):
-    """Adam gets a large epsilon, or it would blow the rounding of a tiny gradient up."""
+    """Autograd gets torch's optimiser, so that it shares no arithmetic with the dense backend.
+
+    Adam gets a large epsilon, or it would blow the rounding of a tiny gradient up.
+    """
     usual = {"optimizer": dq.Adam(eps=1e-3), "device": "cpu", "precision": "float32"}
-    with mock.patch.object(DenseBackend, "takes", lambda _: backend == "dense"):
+    with (
+        mock.patch.object(DenseBackend, "takes", lambda _: backend == "dense"),
+        mock.patch("dqnkit.backends.torch_optimizers.FEW_PARAMETERS", 0),
+    ):
         learner = dq.Learner(space, spaces.Discrete(3), **usual | settings)
     assert learner.backend.name == backend
     return learner

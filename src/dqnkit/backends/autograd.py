@@ -1,7 +1,5 @@
 """Runs any `nn.Module`, on any device, with torch's autograd and optimisers."""
 
-import functools
-import math
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -11,26 +9,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dqnkit.backends.backend import (
-    Moments,
-    Networks,
-    State,
-    load_weights,
-    to_arrays,
-    to_tensors,
-    weights_of,
-)
+from dqnkit.backends.backend import Networks, State, load_weights, weights_of
 from dqnkit.backends.devices import RandomStream, repeatable
 from dqnkit.backends.modes import Modes
-from dqnkit.backends.optimizers import TINY_MOMENT
-from dqnkit.backends.torch_optimizers import gradient_norm, optimizer_factory
+from dqnkit.backends.torch_optimizers import stepper_for
 from dqnkit.errors import SettingError
 from dqnkit.kernels import Array
 from dqnkit.networks.cnn import CNN
 from dqnkit.replay.batch import Batch
 from dqnkit.spaces.encoding import Encoder, Inputs
 
-FLUSH_EVERY = 128  # updates; too few for a moment to decay from TINY_MOMENT to a denormal
 _NOTHING = nullcontext()
 
 
@@ -48,7 +36,7 @@ class AutogradBackend:
         self._scales = None if isinstance(network, CNN) else encoder.scales
         self._random = RandomStream(seed, device)
         self._modes = Modes(network.to(device))
-        self._make_optimizer = optimizer_factory(optimizer)
+        self._running = threading.RLock()  # a pass borrows the modules' modes and noise
         self._try_out(network, encoder, seed)  # before the copy: it shapes lazy layers
         self.networks = Networks(network, has_target, seed)
         self.online, self.target = self.networks.online, self.networks.target
@@ -57,14 +45,13 @@ class AutogradBackend:
         self.parameters = dict(network.named_parameters())
         if not any(parameter.requires_grad for parameter in self.parameters.values()):
             raise SettingError("network has no parameter that requires a gradient")
-        self.steps = 0
+        self.stepper, self.steps = stepper_for(network, optimizer), 0
         self._noise = torch.from_numpy(self.networks.noise).to(device)
         self._noisy_layers: list[tuple[Any, Tensor]] = [
             (each.get_submodule(name), noise[place])
             for each, noise in zip(self.networks.distinct, self._noise, strict=False)
             for name, place in self.networks.noise_places.items()
         ]
-        self._running = threading.RLock()  # a pass borrows the modules' modes and noise
         self.draw_noise()
 
     def __str__(self) -> str:
@@ -76,11 +63,6 @@ class AutogradBackend:
 
     def __setstate__(self, state: State) -> None:
         self.set_state(state)
-
-    @functools.cached_property
-    def optimizer(self) -> Any:
-        """Made on first use: torch's take a second, which a policy need not wait."""
-        return self._make_optimizer(list(self.parameters.values()))
 
     def predict(self, inputs: Inputs, noisy: bool = False) -> Array:
         with self._evaluating(noisy), torch.inference_mode():
@@ -126,33 +108,17 @@ class AutogradBackend:
                 self._outputs.backward(self._send(gradient).view(self._outputs.shape))
 
     def step(self, lr: float, max_grad_norm: float | None) -> bool:
-        gradients = [p.grad for p in self.parameters.values() if p.grad is not None]
-        if not gradients:
-            return True
-        norm = gradient_norm(gradients)
-        if not math.isfinite(norm):
-            return False
-        if max_grad_norm and norm > max_grad_norm:
-            for gradient in gradients:
-                gradient.mul_(max_grad_norm / (norm + 1e-6))
-        for group in self.optimizer.param_groups:
-            group["lr"] = lr
-        self.optimizer.step()
-        self.steps += 1
-        if self.steps % FLUSH_EVERY == 0:
-            for state in self.optimizer.state.values():
-                for moment in state.values():
-                    if isinstance(moment, Tensor) and moment.is_floating_point():
-                        moment.masked_fill_(moment.abs() < TINY_MOMENT, 0)
-        return True
+        is_applied = self.stepper.step(lr, max_grad_norm, self.steps)
+        self.steps += is_applied
+        return is_applied
 
     def draw_noise(self) -> None:
-        if self._noisy_layers:
+        if self.networks.noise_places:
             self.networks.draw_noise()
             self._noise.copy_(torch.from_numpy(self.networks.noise))
 
     def restart_optimizer(self) -> None:
-        self.optimizer.state.clear()
+        self.stepper.restart()
 
     def move_target(self, tau: float) -> None:
         pairs = [
@@ -176,18 +142,15 @@ class AutogradBackend:
         load_weights(self.online, weights)
 
     def get_state(self) -> State:
-        moments = self.optimizer.state
         return self.networks.get_state() | {
-            "optimizer": {
-                n: to_arrays(moments[p]) for n, p in self.parameters.items() if p in moments
-            },
+            "optimizer": self.stepper.get_moments(),
             "autograd": {"steps": self.steps, "rng": self._random.state.numpy()},
         }
 
     def set_state(self, state: State) -> None:
         self.networks.set_state(state)
         self._noise.copy_(torch.from_numpy(self.networks.noise))
-        self._set_moments(state["optimizer"])
+        self.stepper.set_moments(state["optimizer"])
         if own := state.get("autograd"):  # the dense backend has none
             self.steps, self._random.state = own["steps"], torch.tensor(own["rng"])
 
@@ -227,29 +190,16 @@ class AutogradBackend:
     def _try_out(self, network: nn.Module, encoder: Encoder, seed: int) -> None:
         blank = encoder.blank_inputs(2)
         actions, atoms = self.shape
-        self._modes.evaluate()
         try:
-            with torch.no_grad(), RandomStream(seed, self.device).in_use():
+            with self._evaluating(False), torch.no_grad(), RandomStream(seed, self.device).in_use():
                 outputs = network(self._tensors(blank))
         except (RuntimeError, TypeError, AttributeError, KeyError) as error:
             raise SettingError(
                 f"network fails on float32 inputs of shape {encoder.shape}: {error}"
             ) from error
-        finally:
-            self._modes.restore()
         shape = tuple(outputs.shape[1:]) if isinstance(outputs, Tensor) else type(outputs).__name__
         if shape not in [(actions * atoms,), (actions, atoms)]:
             raise SettingError(
                 f"network gives {shape} for each observation, but {actions * atoms} outputs are "
                 f"needed: {atoms} for each of {actions} actions"
             )
-
-    def _set_moments(self, moments: Moments) -> None:
-        state = {}
-        for index, (name, parameter) in enumerate(self.parameters.items()):
-            if name in moments:
-                state[index] = values = to_tensors(moments[name])
-                for kind, value in values.items():  # fused kernels assume the parameter's layout
-                    if isinstance(value, Tensor) and value.ndim and value.shape == parameter.shape:
-                        values[kind] = torch.empty_like(parameter).copy_(value)
-        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": state})

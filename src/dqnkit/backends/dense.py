@@ -65,7 +65,7 @@ class DenseBackend:
             NoisyWeights(flat.weights, noise, self.networks.noise_places)
             for flat, noise in zip(self.flats, self.networks.noise, strict=False)
         ]
-        self.optimizer = FlatOptimizer(optimizer, layout, self.flats[ONLINE].vector)
+        self.optimizer = FlatOptimizer(optimizer, layout)
         self._parameters = list(network.parameters())
         self._tau = zeros(1)
         widths = [
@@ -90,16 +90,10 @@ class DenseBackend:
         self.set_state(state)
 
     def predict(self, inputs: Inputs, noisy: bool = False) -> Array:
-        rows = len(next(iter(inputs.values())) if isinstance(inputs, dict) else inputs)
-        if rows > self._most_rows:
-            pieces = [slice(row, row + self._most_rows) for row in range(0, rows, self._most_rows)]
-            return np.concatenate([self.predict(_take(inputs, piece), noisy) for piece in pieces])
         with self._predicting:
-            self.flats[ONLINE].gather()
-            buffers, program, outputs = self._prediction(_form(inputs), noisy)
-            _fill(buffers, inputs)
-            program.run()
-            return outputs.copy()
+            if not noisy:  # noisy predictions are those of training, whose updates gather
+                self.flats[ONLINE].gather()
+            return self._prediction(_form(inputs), noisy)(inputs)
 
     def forward(self, obs: Inputs, next_obs: Inputs, double: bool) -> tuple[Array, Array, Array]:
         self.flats[ONLINE].gather()
@@ -158,11 +152,25 @@ class DenseBackend:
         self.optimizer.set_moments(state["optimizer"])
         self._apply_noise()
 
-    def _record_prediction(self, form: Form, noisy: bool) -> tuple[Inputs, Program, Array]:
-        buffers, inputs = self._new_inputs(form)
-        weights = (self.noisy if noisy else self.flats)[ONLINE].weights
-        only = Pass(self.architecture, weights, inputs)
-        return buffers, Program(forward([only]) if only.rows else []), only.outputs
+    def _record_prediction(self, form: Form, noisy: bool) -> Callable[[Inputs], Array]:
+        rows = form[0][1][0] if isinstance(form[0][0], str) else form[0][0]
+        if rows > self._most_rows:
+            return functools.partial(self._predict_in_pieces, rows, noisy)
+        buffers, named = self._new_inputs(form)
+        only = Pass(self.architecture, (self.noisy if noisy else self.flats)[ONLINE].weights, named)
+        program = Program(forward([only]) if rows else [])
+
+        def predict(inputs: Inputs) -> Array:
+            _fill(buffers, inputs)
+            program.run()
+            return only.outputs.copy()
+
+        return predict
+
+    def _predict_in_pieces(self, rows: int, noisy: bool, inputs: Inputs) -> Array:
+        starts = range(0, rows, self._most_rows)
+        pieces = (_take(inputs, slice(start, start + self._most_rows)) for start in starts)
+        return np.concatenate([self._prediction(_form(each), noisy)(each) for each in pieces])
 
     def _record_forward(self, form: Form, next_form: Form, double: bool) -> Update:
         obs, inputs = self._new_inputs(form)
@@ -176,7 +184,8 @@ class DenseBackend:
 
     def _record_backward(self, update: Update) -> Program:
         frozen = {name for name, p in self.online.named_parameters() if not p.requires_grad}
-        self.optimizer.leave_out(frozen)
+        parameters = self.architecture.layout.split(self.flats[ONLINE].vector)
+        self.optimizer.train({n: each for n, each in parameters.items() if n not in frozen})
         stages = update.online.backward(update.output_gradient, self.optimizer.gradient, frozen)
         gradient = self.architecture.layout.split(self.optimizer.gradient)
         return Program([*stages, self.noisy[ONLINE].backward(gradient)])

@@ -11,6 +11,7 @@ from dqnkit.errors import SettingError
 
 log = logging.getLogger("dqnkit")
 CPU = torch.device("cpu")
+_NOTHING = nullcontext()
 
 
 def find_device(name: str) -> torch.device:
@@ -40,7 +41,7 @@ def has_bfloat16(device: torch.device) -> bool:
 def repeatable(device: torch.device) -> AbstractContextManager[object]:
     """cuDNN's deterministic algorithms, in true float32 and not in TF32."""
     if device.type != "cuda":
-        return nullcontext()
+        return _NOTHING
     cudnn = torch.backends.cudnn
     return cudnn.flags(cudnn.enabled, benchmark=False, deterministic=True, allow_tf32=False)
 

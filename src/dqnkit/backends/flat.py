@@ -2,6 +2,7 @@
 
 from typing import TypeAlias
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -13,24 +14,31 @@ Weights: TypeAlias = dict[str, Array]  # by torch's names, in the order of axes 
 # From torch's axes: a matrix is kept as (inputs, outputs), and a convolution's filters as
 # (height, width, channels, filters), which is the matrix that a patch is multiplied by.
 _AXES = {1: (0,), 2: (1, 0), 4: (2, 3, 1, 0)}
-_TORCH_AXES = {1: (0,), 2: (1, 0), 4: (3, 2, 0, 1)}
 
 
 class Layout:
     """Where each parameter lies in a vector. Gradients and moments lie in the same way."""
 
-    def __init__(self, module: nn.Module, prefix: str = "") -> None:
+    def __init__(self, module: nn.Module, prefix: str = "", for_products: bool = True) -> None:
+        self.for_products = for_products
         self.shapes: dict[str, tuple[int, ...]] = {}
         self.places: dict[str, slice] = {}
         self.size = 0
         for name, parameter in module.named_parameters(prefix):
-            self.shapes[name] = tuple(parameter.shape[axis] for axis in _AXES[parameter.ndim])
+            axes = _AXES[parameter.ndim] if for_products else range(parameter.ndim)
+            self.shapes[name] = tuple(parameter.shape[axis] for axis in axes)
             self.places[name] = slice(self.size, self.size + parameter.numel())
             self.size += -(-parameter.numel() // LINE) * LINE
 
     def split(self, vector: Array) -> Weights:
         return {
             name: vector[self.places[name]].reshape(shape) for name, shape in self.shapes.items()
+        }
+
+    def split_as_in_torch(self, vector: Array) -> Weights:
+        return {
+            name: array.transpose(np.argsort(_AXES[array.ndim])) if self.for_products else array
+            for name, array in self.split(vector).items()
         }
 
 
@@ -44,6 +52,7 @@ class FlatNetwork:
         self.vector = zeros(layout.size)
         self.buffers = {name: buffer.numpy() for name, buffer in module.named_buffers()}
         self.weights = layout.split(self.vector) | self.buffers
+        self._homes = layout.split_as_in_torch(self.vector) | self.buffers
         self._tensors = module.state_dict(keep_vars=True)
         self._addresses: list[int] = []
         self.gather()
@@ -53,11 +62,5 @@ class FlatNetwork:
         if list(map(Tensor.data_ptr, self._tensors.values())) != self._addresses:
             values = {name: tensor.detach().clone() for name, tensor in self._tensors.items()}
             for name, tensor in self._tensors.items():
-                home = self.weights[name]
-                home = home if name in self.buffers else as_in_torch(home)
-                tensor.data = torch.from_numpy(home).copy_(values[name])
+                tensor.data = torch.from_numpy(self._homes[name]).copy_(values[name])
             self._addresses = list(map(Tensor.data_ptr, self._tensors.values()))
-
-
-def as_in_torch(array: Array) -> Array:
-    return array.transpose(_TORCH_AXES[array.ndim])

@@ -1,16 +1,16 @@
-"""Gradient clipping, and Adam or RMSProp, on a flat vector of parameters."""
+"""Gradient clipping, and Adam or RMSProp, compiled. Gradients and moments are flat vectors."""
 
 import math
 
 import numpy as np
 
 from dqnkit.backends.backend import Moments
-from dqnkit.backends.flat import Layout, as_in_torch
+from dqnkit.backends.flat import Layout, Weights
 from dqnkit.backends.optimizers import TINY_MOMENT, Adam, RMSProp
 from dqnkit.backends.program import LINE, Job, Program, routine, shares, zeros
 from dqnkit.backends.routines import ZERO
+from dqnkit.backends.threads import MOST_THREADS
 from dqnkit.backends.vectors import Pointer
-from dqnkit.kernels import Array
 
 COST = 32  # of one parameter's step, in a product's multiplications
 LR, MAX_NORM, BETA1, BETA2, EPS, NORM = range(6)  # the entries of `settings`; the last is a result
@@ -19,8 +19,8 @@ LR, MAX_NORM, BETA1, BETA2, EPS, NORM = range(6)  # the entries of `settings`; t
 class FlatOptimizer:
     """As in torch, each parameter counts its own steps, and a frozen one is left out."""
 
-    def __init__(self, settings: Adam | RMSProp, layout: Layout, parameters: Array) -> None:
-        self.layout, self.parameters = layout, parameters
+    def __init__(self, settings: Adam | RMSProp, layout: Layout) -> None:
+        self.layout = layout
         self.gradient, self.means, self.squares = (zeros(layout.size) for _ in range(3))
         self.steps = np.zeros(len(layout.places), np.int64)
         self.settings = np.zeros(NORM + 1)
@@ -33,25 +33,27 @@ class FlatOptimizer:
             self.settings[BETA2] = settings.alpha
             self.moments = {"square_avg": self.squares}
 
-    def leave_out(self, frozen: set[str]) -> None:
-        """Record the step anew. This comes before the first one."""
-        self._is_trained = np.array([name not in frozen for name in self.layout.places], np.int64)
-        parts = shares(self.layout.size, COST, unit=LINE)
+    def train(self, parameters: Weights, most_jobs: int = MOST_THREADS) -> None:
+        """Record the step for these parameters, and no others. This comes before the first one."""
+        names, places = list(self.layout.places), self.layout.places
+        self._is_trained = np.array([name in parameters for name in names], np.int64)
+        parts = shares(self.layout.size, COST, most_jobs, LINE)
         pieces = [
-            (job, index, slice(max(share.start, place.start), min(share.stop, place.stop)))
+            (job, name, max(share.start, place.start), min(share.stop, place.stop))
             for job, share in enumerate(parts)
-            for index, place in enumerate(self.layout.places.values())
-            if self._is_trained[index] and share.start < place.stop and place.start < share.stop
+            for name, place in places.items()
+            if name in parameters and share.start < place.stop and place.start < share.stop
         ]
         sums = zeros(len(pieces))
         measure: list[Job] = [[] for _ in parts]
         move: list[Job] = [[] for _ in parts]
-        for number, (job, index, piece) in enumerate(pieces):
-            arrays = [a[piece] for a in (self.gradient, self.parameters, self.means, self.squares)]
-            measure[job].append(_sum_squares(arrays[0], len(arrays[0]), sums[number:]))
-            common = self.steps[index:], self.is_adam, sums, len(sums), self.settings
-            move[job].append(_step(*arrays, len(arrays[0]), *common))
-        self._program = Program([measure, move])
+        for number, (job, name, start, stop) in enumerate(pieces):
+            weights = parameters[name].reshape(-1)[start - places[name].start :]
+            arrays = self.gradient[start:], weights, self.means[start:], self.squares[start:]
+            measure[job].append(_sum_squares(arrays[0], stop - start, sums[number:]))
+            common = self.steps[names.index(name) :], self.is_adam, sums, len(sums), self.settings
+            move[job].append(_step(*arrays, stop - start, *common))
+        self._program, self.settings[NORM] = Program([measure, move]), 0
 
     def step(self, lr: float, max_norm: float | None) -> bool:
         settings = self.settings
@@ -65,10 +67,9 @@ class FlatOptimizer:
         self.means[:] = self.squares[:] = self.steps[:] = 0
 
     def get_moments(self) -> Moments:
-        views = {kind: self.layout.split(vector) for kind, vector in self.moments.items()}
+        views = {kind: self.layout.split_as_in_torch(each) for kind, each in self.moments.items()}
         return {
-            name: {kind: as_in_torch(views[kind][name]) for kind in views}
-            | {"step": np.array(float(steps))}
+            name: {kind: views[kind][name] for kind in views} | {"step": np.array(float(steps))}
             for name, steps in zip(self.layout.places, self.steps, strict=True)
         }
 

@@ -28,16 +28,20 @@ class Modes:
 
     def __init__(self, network: nn.Module) -> None:
         self.network = network
-        self._modules = [m for m in network.modules() if m is network or type(m) not in _MODELESS]
+        self._modules = [m for m in network.modules() if type(m) not in _MODELESS]
         self._parameters = list(network.parameters())
         self._has_own_way = isinstance(network, torch.jit.ScriptModule) or any(
             type(module).train is not nn.Module.train for module in self._modules
         )
         self._found: list[bool] = []
+        self._was_training = network.training
         self._frozen_for: list[bool] = []
         self._frozen: set[nn.Module] = set()
 
     def evaluate(self) -> None:
+        if not self._modules:
+            return
+        self._was_training = self.network.training
         self._found = [module.training for module in self._modules]
         if self._has_own_way:
             self.network.eval()
@@ -45,25 +49,28 @@ class Modes:
 
     def train(self) -> None:
         """This follows `evaluate`."""
+        if not self._modules:
+            return
         if (flags := [p.requires_grad for p in self._parameters]) != self._frozen_for:
             self._frozen, self._frozen_for = set(_frozen_modules(self.network)), flags
         allowed = [True] * len(self._modules)
         if self._has_own_way:  # which may keep some modules in eval mode
             self.network.train()
             allowed = [module.training for module in self._modules]
-        if self._found[0]:  # the whole network's
+        if self._was_training:
             allowed = list(map(operator.and_, allowed, self._found))
         thawed = (module not in self._frozen for module in self._modules)
         self._set(list(map(operator.and_, allowed, thawed)))
 
     def restore(self) -> None:
         if self._has_own_way:
-            self.network.train(self._found[0])
-        self._set(self._found)
+            self.network.train(self._was_training)
+        if self._found:
+            self._set(self._found)
 
     def _set(self, modes: list[bool]) -> None:
         for module, mode in zip(self._modules, modes, strict=True):
-            if module.training != mode and (self._has_own_way or type(module) not in _MODELESS):
+            if module.training != mode:
                 module.training = mode
 
 

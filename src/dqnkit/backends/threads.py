@@ -79,7 +79,8 @@ def team(process: int) -> Team:
 def runner(jobs: Array, stages: Array) -> Callable[[], None]:
     """What runs a program. Job `i` has the calls from address `jobs[i]` up to `jobs[i + 1]`, and
     `stages` bounds each stage's entries of `jobs` in the same way."""
-    alone = functools.partial(_entry(_run_calls, 2, ctypes.PYFUNCTYPE), int(jobs[0]), int(jobs[-1]))
+    bounds = map(ctypes.c_int64, jobs[[0, -1]].tolist())
+    alone = functools.partial(_entry(_run_calls, 2, ctypes.PYFUNCTYPE), *bounds)
     if len(jobs) == len(stages):
         return alone
     address, count = stages.ctypes.data, len(stages) - 1

@@ -1,61 +1,125 @@
-"""The autograd backend's optimisers: torch's own, or the user's."""
+"""The autograd backend's optimisers: torch's, the user's, or ours for a small network."""
 
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor, nn
-from torch.optim.adam import adam
 
-from dqnkit.backends.optimizers import Adam, RMSProp
+from dqnkit.backends.backend import Moments, to_arrays, to_tensors
+from dqnkit.backends.flat import Layout
+from dqnkit.backends.flat_optimizer import FlatOptimizer
+from dqnkit.backends.optimizers import TINY_MOMENT, Adam, RMSProp
 from dqnkit.errors import SettingError
 from dqnkit.settings.validation import suggest
 
 Factory = Callable[[list[nn.Parameter]], Any]
-MOMENTS = ("exp_avg", "exp_avg_sq")
+FLUSH_EVERY = 128  # steps; too few for a moment to decay from TINY_MOMENT to a denormal
+FEW_PARAMETERS = 500_000
 
 
-class CpuAdam:
-    """torch's fused Adam, through its functional form.
+class Stepper(Protocol):
+    """Applies the `grad` of each of a network's parameters that has one."""
 
-    `torch.optim.Adam` takes a second to load, and half as long again to step a small network.
-    This has the part of its interface that the backend uses.
-    """
+    def step(self, lr: float, max_norm: float | None, count: int) -> bool:
+        """As `Backend.step`. `count` steps have been taken so far."""
 
-    def __init__(self, parameters: list[nn.Parameter], settings: Adam) -> None:
-        self.parameters, self.settings = parameters, settings.settings()
-        self.param_groups = [{"lr": 0.0}]
-        self.state: dict[Tensor, dict[str, Tensor]] = {}
+    def restart(self) -> None: ...
 
-    def step(self) -> None:
-        used: list[Tensor] = [p for p in self.parameters if p.grad is not None]
-        states = [self.state.get(p) or self._start(p) for p in used]
-        steps, means, squares = ([state[key] for state in states] for key in ("step", *MOMENTS))
-        gradients: Any = [p.grad for p in used]
-        with torch.no_grad():
-            adam(
-                used, gradients, means, squares, [], steps, lr=self.param_groups[0]["lr"],
-                fused=True, weight_decay=0.0, amsgrad=False, maximize=False, **self.settings,
-            )  # fmt: skip
+    def get_moments(self) -> Moments: ...
 
-    def state_dict(self) -> dict[str, Any]:
-        return {}
-
-    def load_state_dict(self, saved: dict[str, Any]) -> None:
-        self.state = {
-            self.parameters[index]: state | {"step": state["step"].float()}
-            for index, state in saved["state"].items()
-        }
-
-    def _start(self, parameter: Tensor) -> dict[str, Tensor]:
-        moments = {name: torch.zeros_like(parameter) for name in MOMENTS}
-        return self.state.setdefault(parameter, {"step": torch.zeros(()), **moments})
+    def set_moments(self, moments: Moments) -> None: ...
 
 
-def optimizer_factory(optimizer: Any) -> Factory:
-    """From the `optimizer` setting: a part, a name in `torch.optim`, a class or a factory."""
+def stepper_for(network: nn.Module, optimizer: object) -> Stepper:
+    parameters = list(network.parameters())
+    is_plain = all(p.is_cpu and p.dtype == torch.float32 and p.is_contiguous() for p in parameters)
+    is_small = sum(map(Tensor.numel, parameters)) < FEW_PARAMETERS
+    if isinstance(optimizer, Adam | RMSProp) and is_plain and is_small:
+        return CompiledStepper(network, optimizer)
+    return TorchStepper(network, _factory(optimizer))
+
+
+class CompiledStepper:
+    """The dense backend's optimiser. torch's takes a second to load, and four times as long to
+    clip and step a 64×64 network."""
+
+    def __init__(self, network: nn.Module, settings: Adam | RMSProp) -> None:
+        self.parameters = dict(network.named_parameters())
+        self.optimizer = optimizer = FlatOptimizer(settings, Layout(network, for_products=False))
+        self.restart, self.get_moments = optimizer.restart, optimizer.get_moments
+        self.set_moments = optimizer.set_moments
+        views = optimizer.layout.split(optimizer.gradient)
+        self._gradients = {name: torch.from_numpy(view) for name, view in views.items()}
+        self._addresses: dict[str, int] | None = None  # of the parameters last trained
+
+    def step(self, lr: float, max_norm: float | None, count: int) -> bool:
+        addresses = {}
+        for name, parameter in self.parameters.items():
+            if (gradient := parameter.grad) is not None:
+                self._gradients[name].copy_(gradient)
+                addresses[name] = parameter.data_ptr()
+        if addresses != self._addresses:
+            self._record(list(addresses))
+        return self.optimizer.step(lr, max_norm)
+
+    def _record(self, names: list[str]) -> None:
+        trained = {name: self.parameters[name] for name in names}
+        for parameter in trained.values():  # the user may have given it other memory
+            parameter.data = parameter.data.to("cpu", torch.float32).contiguous()
+        # In one job, since torch's own threads hold the other cores.
+        self.optimizer.train({name: p.detach().numpy() for name, p in trained.items()}, 1)
+        self._addresses = {name: parameter.data_ptr() for name, parameter in trained.items()}
+
+
+class TorchStepper:
+    def __init__(self, network: nn.Module, factory: Factory) -> None:
+        self.parameters, self._factory = dict(network.named_parameters()), factory
+
+    @functools.cached_property
+    def optimizer(self) -> Any:
+        """Made on first use: torch's take a second, which a policy need not wait."""
+        return self._factory(list(self.parameters.values()))
+
+    def step(self, lr: float, max_norm: float | None, count: int) -> bool:
+        used = [p for p in self.parameters.values() if p.grad is not None]
+        norm = nn.utils.get_total_norm([p.grad for p in used if p.grad is not None])
+        if not math.isfinite(norm):
+            return False
+        if max_norm and norm > max_norm:
+            nn.utils.clip_grads_with_norm_(used, max_norm, norm)
+        for group in self.optimizer.param_groups:
+            group["lr"] = lr
+        self.optimizer.step()
+        if (count + 1) % FLUSH_EVERY == 0:
+            for state in self.optimizer.state.values():
+                for moment in state.values():
+                    if isinstance(moment, Tensor) and moment.is_floating_point():
+                        moment.masked_fill_(moment.abs() < TINY_MOMENT, 0)
+        return True
+
+    def restart(self) -> None:
+        self.optimizer.state.clear()
+
+    def get_moments(self) -> Moments:
+        state = self.optimizer.state
+        return {name: to_arrays(state[p]) for name, p in self.parameters.items() if p in state}
+
+    def set_moments(self, moments: Moments) -> None:
+        state = {}
+        for index, (name, parameter) in enumerate(self.parameters.items()):
+            if name in moments:
+                state[index] = values = to_tensors(moments[name])
+                for kind, value in values.items():  # fused kernels assume the parameter's layout
+                    if isinstance(value, Tensor) and value.ndim and value.shape == parameter.shape:
+                        values[kind] = torch.empty_like(parameter).copy_(value)
+        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": state})
+
+
+def _factory(optimizer: Any) -> Factory:
+    """From the `optimizer` setting: ours, a name in `torch.optim`, a class or a factory."""
     if isinstance(optimizer, Adam):
         return functools.partial(_adam, optimizer)
     if isinstance(optimizer, RMSProp):
@@ -84,16 +148,9 @@ def optimizer_factory(optimizer: Any) -> Factory:
 
 
 def _adam(settings: Adam, parameters: list[nn.Parameter]) -> Any:
-    # Fused kernels take a parameter for one block of memory, which a slice is not.
-    is_whole = all(torch.empty_like(p).stride() == p.stride() for p in parameters)
-    if is_whole and parameters[0].is_cpu:
-        return CpuAdam(parameters, settings)
+    # Fused kernels take a parameter for one block of floats, which a slice is not.
+    is_whole = all(
+        p.is_floating_point() and torch.empty_like(p).stride() == p.stride() for p in parameters
+    )
     betas = (settings.beta1, settings.beta2)
     return torch.optim.Adam(parameters, betas=betas, eps=settings.eps, fused=is_whole)
-
-
-def gradient_norm(gradients: list[Tensor]) -> float:
-    norms = list(map(torch.linalg.vector_norm, gradients))
-    if norms[0].is_cpu:
-        return math.hypot(*map(float, norms))
-    return float(torch.linalg.vector_norm(torch.stack(norms)))  # one wait for the device
