@@ -17,7 +17,6 @@ from dqnkit.networks.cnn import CNN
 from dqnkit.rules.categorical import Categorical
 from dqnkit.rules.loss import Loss
 from dqnkit.rules.quantile import Quantile
-from dqnkit.rules.rule import Rule
 from dqnkit.rules.scalar import Scalar
 from dqnkit.settings.describe import describe
 from dqnkit.spaces import preprocess
