@@ -24,11 +24,59 @@ INTRO = f"""# Config reference
 
 <!-- Made by scripts/docs/{Path(__file__).name}. -->
 
-A config is YAML 1.2, with `seed` (0 by default) and the sections below. The keys of `env` and
-`agent` are also the keywords of `dq.DQN`, where `id` is `env` and `kwargs` is `env_kwargs`.
-`reference: {{name: score}}` adds known scores to reports. An override such as
-`agent.replay.capacity=1e6` has a YAML value. Your own code goes in as `file.py:Name`; see
-[extending](extending.md).
+A config is a YAML file that describes one run. Only `env.id` is required.
+
+```yaml
+seed: 0
+env:
+  id: FrozenLake-v1
+  kwargs: {{is_slippery: true}}
+eval_env:  # evaluations play this env instead
+  kwargs: {{success_rate: 0.5}}
+agent: {{kind: tabular, lr: 0.1}}
+train: {{steps: 20_000}}
+baselines: {{by hand: "rules.py:play"}}  # a function from an observation to an action
+reference: {{perfect: 1}}  # known scores, which reports draw as lines
+```
+
+The keys of `env` and `agent` are also the keywords of `dq.DQN`, where `id` is `env` and `kwargs`
+is `env_kwargs`. On the command line, an override such as `agent.replay.capacity=1e6` changes one
+key, and its value is YAML too.
+
+## Code and paths
+
+Your own code goes in as `file.py:Name` or `package.module:Name`; see [extending](extending.md).
+The paths of code files and of `agent.start_from` are looked up beside the config, and then in the
+current folder.
+
+`eval_env` takes an `id`, `kwargs` or both, and it gets the training env's wrappers. Without an `id`
+it is the training env, and its `kwargs` are laid over that env's.
+
+## Secrets
+
+An argument of an env, or of your own code, can come from an environment variable:
+
+```yaml
+env:
+  id: market.py:Market
+  kwargs:
+    api_key: ${{MARKET_KEY}}
+    url: https://${{MARKET_HOST}}/prices
+```
+
+The value is always text. It is read each time the run starts, and no file holds it, so it may change
+before a resume. Inside brackets, put it in quotes. Write `$${{NAME}}` for the text `${{NAME}}` itself.
+
+## Values that are refused
+
+YAML 1.2 reads some values differently from how people mean them. dqnkit names the key and stops.
+
+| you wrote | YAML reads | write |
+|---|---|---|
+| `is_slippery: no` as an argument of an env or of your code; also `yes`, `on`, `off`, `None` | text | `false`, `true` or `null`; or `"no"` if you mean text |
+| `target_every:` with nothing after it | none | a value, or `null` for none |
+| `hidden: [1,024]` | two numbers | `[1024]` |
+| `warmup: 1.000` | 1 | `1000` or `1_000` |
 
 A file is UTF-8 or UTF-16. It may have {yaml_io.MAX_BYTES // 1024} KiB, {yaml_io.MAX_DEPTH} levels
 of nesting, and {yaml_io.MAX_VALUES:,} values with its aliases expanded.
@@ -68,7 +116,7 @@ def family(title: str, base: type[Component]) -> str:
 
 def page() -> str:
     def own(owner: type) -> dict[str, str]:
-        return {n: n for n in parameters(owner) if n not in (*ENV_KEYS.values(), "seed")}
+        return {n: n for n in parameters(owner) if n not in (*ENV_KEYS.values(), "seed", "eval_env")}
 
     sections = [
         keys("env", dq.DQN, ENV_KEYS),

@@ -1,6 +1,9 @@
 """Configs as people type them: words for booleans, blanks, separators, and variables."""
 
 import pytest
+from test_docs import DOCS, blocks
+
+import dqnkit as dq
 
 from dqnkit.errors import SettingError, UntrustedCode
 from dqnkit.experiments.config import Config, parse_overrides
@@ -89,3 +92,10 @@ def test_a_variable_is_read_when_the_env_is_made(read, monkeypatch, tmp_path):
     with pytest.raises(UntrustedCode, match="the variable KEY"):
         Config.read(tmp_path).keywords()
     assert Config.read(tmp_path).keywords(True)["env_kwargs"] == config.keywords()["env_kwargs"]
+
+
+def test_the_references_first_config_runs(scratch):
+    (scratch / "rules.py").write_text("def play(obs): return 2")
+    (scratch / "c.yaml").write_text(blocks(DOCS / "config.md", "yaml")[0])
+    run = dq.run("c.yaml", {"train.steps": 200, "train.report": False})
+    assert "by hand" in dq.report.read(run.folder)[0].baselines

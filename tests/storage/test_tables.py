@@ -16,6 +16,7 @@ SAVED = {
     "CR": CLEAN.replace("\n", "\r"),
     "UTF-16 with tabs": CLEAN.replace(",", "\t").encode("utf-16"),
     "decimal commas": re.sub(r"\.5;", ",5;", CLEAN.replace(",", ";")),
+    "decimal commas in part": CLEAN.replace(",", ";").replace("1.5", "1,5"),
     "thousands": CLEAN.replace("1000,-1234.5", '"1,000","-1,234.5"'),
     "quoted": re.sub(r"[^,\n]+", r'"\g<0>"', CLEAN),
     "a title and empty rows": "sep=,\nMy run,,\n\n" + CLEAN + ",,\n\n",

@@ -28,6 +28,8 @@ SHARES = "action_shares"  # the one column whose cells hold several numbers
 MAX_COLUMNS = 64
 
 _HEADER = re.compile(r'^(?:.*?[,;\t|])??[" ]*step[" ]*(?:[,;\t|].*)?$', re.M | re.I)
+_DECIMAL_POINT = re.compile(r"(?<![\d. ])\d+\.\d+(?![\d. ])")  # not among the shares
+_DECIMAL_COMMA = re.compile(r"\b0,\d|\d,(\d\d?|\d{4,})\b")  # that cannot mark thousands
 _THOUSANDS = re.compile(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
 
 
@@ -127,7 +129,8 @@ class _Sheet:
         if not (header := _HEADER.search(text)):
             raise FileError(f"{path} has lost its header, which names the columns")
         self._start, self._delimiter = header.end() + 1, max(",;\t|", key=header[0].count)
-        self._has_points = re.search(r"(?<![\d. ])\d+\.\d+(?![\d. ])", text) is not None
+        is_sure = self._delimiter != "," and _DECIMAL_COMMA.search(text, self._start)
+        self._has_decimal_commas = bool(is_sure) or not _DECIMAL_POINT.search(text, self._start)
         titles = [_name(title, columns) for title in next(self._split([header[0]]))]
         self._width = len(titles)
         self._places = [titles.index(name) if name in titles else None for name in columns]
@@ -169,8 +172,8 @@ class _Sheet:
 
     def _number(self, cell: str, name: str) -> str:
         plain = cell.strip().replace("\u2212", "-")
-        if "," in plain:  # a decimal comma, unless the file has decimal points
-            if not self._has_points and name != "step":
+        if "," in plain:
+            if self._has_decimal_commas and name != "step":
                 plain = plain.replace(",", ".")
             elif _THOUSANDS.fullmatch(plain):
                 plain = plain.replace(",", "")
