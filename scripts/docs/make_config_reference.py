@@ -64,8 +64,9 @@ env:
     url: https://${{MARKET_HOST}}/prices
 ```
 
-The value is always text. It is read each time the run starts, and no file holds it, so it may change
-before a resume. Inside brackets, put it in quotes. Write `$${{NAME}}` for the text `${{NAME}}` itself.
+The value is always text. It is read each time the run starts, and no file holds it, so it may
+change before a resume. Inside brackets, put it in quotes. For the text `${{NAME}}` itself, write
+`$${{NAME}}`.
 
 ## Values that are refused
 
@@ -73,7 +74,7 @@ YAML 1.2 reads some values differently from how people mean them. dqnkit names t
 
 | you wrote | YAML reads | write |
 |---|---|---|
-| `is_slippery: no` as an argument of an env or of your code; also `yes`, `on`, `off`, `None` | text | `false`, `true` or `null`; or `"no"` if you mean text |
+| `no`, `yes`, `on`, `off` or `None` for an env or your code | text | `false`, `null`, or `"no"` |
 | `target_every:` with nothing after it | none | a value, or `null` for none |
 | `hidden: [1,024]` | two numbers | `[1024]` |
 | `warmup: 1.000` | 1 | `1000` or `1_000` |
@@ -116,7 +117,9 @@ def family(title: str, base: type[Component]) -> str:
 
 def page() -> str:
     def own(owner: type) -> dict[str, str]:
-        return {n: n for n in parameters(owner) if n not in (*ENV_KEYS.values(), "seed", "eval_env")}
+        return {
+            n: n for n in parameters(owner) if n not in (*ENV_KEYS.values(), "seed", "eval_env")
+        }
 
     sections = [
         keys("env", dq.DQN, ENV_KEYS),

@@ -4,7 +4,6 @@ import pytest
 from test_docs import DOCS, blocks
 
 import dqnkit as dq
-
 from dqnkit.errors import SettingError, UntrustedCode
 from dqnkit.experiments.config import Config, parse_overrides
 from dqnkit.experiments.sweep import parse_space
