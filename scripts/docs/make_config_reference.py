@@ -18,7 +18,7 @@ from dqnkit.settings.validation import Component, parameters
 PAGE = Path(__file__).parents[2] / "docs" / "config.md"
 FAMILIES = STEP_LISTS | {
     "rule": Rule, "replay": dq.Sampler, "optimizer": Optimizer, "schedules": Schedule,
-    "exploration": dq.Persistent,
+    "exploration": dq.Persistent, "munchausen": dq.Munchausen,
 }  # fmt: skip
 INTRO = f"""# Config reference
 

@@ -6,8 +6,8 @@ Names are imported on first use, so that `import dqnkit` costs no more than Gymn
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from dqnkit.envs import extra_ids as _extra_ids
 from dqnkit.envs import games as _games  # noqa: F401  # registers the built-in games
-from dqnkit.envs import retro_ids as _retro_ids
 
 if TYPE_CHECKING:
     from dqnkit import report as report
@@ -38,12 +38,13 @@ if TYPE_CHECKING:
     from dqnkit.replay.samplers import Uniform as Uniform
     from dqnkit.rules.categorical import Categorical as Categorical
     from dqnkit.rules.loss import Loss as Loss
+    from dqnkit.rules.munchausen import Munchausen as Munchausen
     from dqnkit.rules.quantile import Quantile as Quantile
     from dqnkit.rules.rule import Rule as Rule
     from dqnkit.rules.scalar import Scalar as Scalar
     from dqnkit.spaces.pair import Spaces as Spaces
 
-_retro_ids.register()
+_extra_ids.register()
 
 _PACKAGES = ("report", "testing")
 _NAMES = {
@@ -65,6 +66,7 @@ _NAMES = {
     "replay.samplers": ["Prioritized", "Sampler", "Threshold", "Uniform"],
     "rules.categorical": ["Categorical"],
     "rules.loss": ["Loss"],
+    "rules.munchausen": ["Munchausen"],
     "rules.quantile": ["Quantile"],
     "rules.rule": ["Rule"],
     "spaces.pair": ["Spaces"],

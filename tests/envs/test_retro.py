@@ -13,9 +13,9 @@ import numpy as np
 import psutil
 import pytest
 
+from dqnkit.envs.extra_ids import AIRSTRIKER, SONIC
 from dqnkit.envs.retro import RetroEnv, custom_sonic
 from dqnkit.envs.retro.sonic import SonicReward
-from dqnkit.envs.retro_ids import AIRSTRIKER, SONIC
 from dqnkit.errors import EnvError, MissingExtra, SettingError
 
 pytestmark = pytest.mark.skipif(not find_spec("stable_retro"), reason="needs the retro extra")

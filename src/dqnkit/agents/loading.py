@@ -27,7 +27,7 @@ Subclass = TypeVar("Subclass", bound=Agent)
 CHANGEABLE = {
     "double", "gamma", "lr", "batch_size", "max_grad_norm", "warmup", "train_every",
     "gradient_steps", "target_every", "tau", "epsilon", "exploration", "patience", "workers",
-    "device", "precision", "eval_env",
+    "device", "precision", "eval_env", "munchausen", "weight_decay", "random_shift",
 }  # fmt: skip
 
 

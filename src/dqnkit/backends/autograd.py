@@ -68,16 +68,19 @@ class AutogradBackend:
         with self._evaluating(noisy), torch.inference_mode():
             return self._array(self.online(self._tensors(inputs)))
 
-    def forward(self, obs: Inputs, next_obs: Inputs, double: bool) -> tuple[Array, Array, Array]:
+    def forward(
+        self, obs: Inputs, next_obs: Inputs, double: bool, target_now: bool = False
+    ) -> tuple[Array, ...]:
         with self._evaluating(True), self._random.in_use(), self._precision():
             following = self._tensors(next_obs)
             with torch.no_grad():
                 target = self._array(self.target(following))
                 chooser = self._array(self.online(following)) if double else target
+                now = [self._array(self.target(self._tensors(obs)))] if target_now else []
             self._modes.train()
             with torch.enable_grad():
                 self._outputs: Tensor = self.online(self._tensors(obs))
-        return self._array(self._outputs), chooser, target
+        return self._array(self._outputs), chooser, target, *now
 
     def forward_loss(self, loss: Callable[..., Tensor], batch: Batch) -> Array:
         def target(obs: Any) -> Any:
@@ -107,8 +110,8 @@ class AutogradBackend:
             with repeatable(self.device):
                 self._outputs.backward(self._send(gradient).view(self._outputs.shape))
 
-    def step(self, lr: float, max_grad_norm: float | None) -> bool:
-        is_applied = self.stepper.step(lr, max_grad_norm, self.steps)
+    def step(self, lr: float, max_grad_norm: float | None, weight_decay: float = 0.0) -> bool:
+        is_applied = self.stepper.step(lr, max_grad_norm, self.steps, weight_decay)
         self.steps += is_applied
         return is_applied
 

@@ -32,8 +32,11 @@ class Backend(Protocol):
     def predict(self, inputs: Inputs, noisy: bool = False) -> Array:
         """The online network's outputs. Changes nothing, and several threads may call it."""
 
-    def forward(self, obs: Inputs, next_obs: Inputs, double: bool) -> tuple[Array, Array, Array]:
-        """The outputs that rules call online, chooser and target. The next call reuses them."""
+    def forward(
+        self, obs: Inputs, next_obs: Inputs, double: bool, target_now: bool = False
+    ) -> tuple[Array, ...]:
+        """The online network's outputs for `obs`; the chooser's and the target's for `next_obs`;
+        and with `target_now`, the target's for `obs`. The next call reuses the arrays."""
 
     def forward_loss(self, loss: Callable[..., Tensor], batch: Batch) -> Array:
         """A user's loss for each transition. `backward` then takes a gradient for each."""
@@ -41,10 +44,11 @@ class Backend(Protocol):
     def backward(self, gradient: Array) -> None:
         """Take the gradient of the last online outputs back to the parameters."""
 
-    def step(self, lr: float, max_grad_norm: float | None) -> bool:
+    def step(self, lr: float, max_grad_norm: float | None, weight_decay: float = 0.0) -> bool:
         """Clip and apply the gradient. False, with nothing changed, if it is not finite.
 
-        A parameter that requires no gradient is frozen, and stays as it is.
+        A parameter that requires no gradient is frozen, and stays as it is. Those that
+        `decays` names first shrink by `lr` × `weight_decay`, as in AdamW.
         """
 
     def draw_noise(self) -> None:
@@ -68,6 +72,11 @@ class Backend(Protocol):
         """All but the online network's weights. Either backend can go on from it."""
 
     def set_state(self, state: State) -> None: ...
+
+
+def decays(name: str, dimensions: int) -> bool:
+    """Matrices and filters do. Biases, norms and the sizes of noise do not."""
+    return dimensions > 1 and not name.endswith("_sigma")
 
 
 class Networks:

@@ -38,7 +38,7 @@ class Update(NamedTuple):
     next_obs: Inputs
     program: Program
     online: Pass
-    outputs: tuple[Array, Array, Array]
+    outputs: tuple[Array, ...]
     output_gradient: Array
 
 
@@ -95,9 +95,11 @@ class DenseBackend:
                 self.flats[ONLINE].gather()
             return self._prediction(_form(inputs), noisy)(inputs)
 
-    def forward(self, obs: Inputs, next_obs: Inputs, double: bool) -> tuple[Array, Array, Array]:
+    def forward(
+        self, obs: Inputs, next_obs: Inputs, double: bool, target_now: bool = False
+    ) -> tuple[Array, ...]:
         self.flats[ONLINE].gather()
-        self._update = update = self._forward(_form(obs), _form(next_obs), double)
+        self._update = update = self._forward(_form(obs), _form(next_obs), double, target_now)
         _fill(update.obs, obs)
         _fill(update.next_obs, next_obs)
         update.program.run()
@@ -114,8 +116,8 @@ class DenseBackend:
         update.output_gradient[...] = gradient
         self._backward.run()
 
-    def step(self, lr: float, max_grad_norm: float | None) -> bool:
-        return self.optimizer.step(lr, max_grad_norm)
+    def step(self, lr: float, max_grad_norm: float | None, weight_decay: float = 0.0) -> bool:
+        return self.optimizer.step(lr, max_grad_norm, weight_decay)
 
     def draw_noise(self) -> None:
         if self.networks.noise_places:
@@ -172,15 +174,20 @@ class DenseBackend:
         pieces = (_take(inputs, slice(start, start + self._most_rows)) for start in starts)
         return np.concatenate([self._prediction(_form(each), noisy)(each) for each in pieces])
 
-    def _record_forward(self, form: Form, next_form: Form, double: bool) -> Update:
+    def _record_forward(
+        self, form: Form, next_form: Form, double: bool, target_now: bool
+    ) -> Update:
         obs, inputs = self._new_inputs(form)
         online = Pass(self.architecture, self.noisy[ONLINE].weights, inputs, goes_back=True)
         next_obs, following = self._new_inputs(next_form, online.rows)
         others = [self.noisy[ONLINE], self.noisy[-1]] if double else [self.noisy[-1]]
         passes = [online, *(Pass(self.architecture, n.weights, following) for n in others)]
-        outputs = online.outputs, passes[1].outputs, passes[-1].outputs
+        outputs = [online.outputs, passes[1].outputs, passes[-1].outputs]
+        if target_now:
+            passes.append(Pass(self.architecture, self.noisy[-1].weights, inputs))
+            outputs.append(passes[-1].outputs)
         program = Program(forward(passes))
-        return Update(obs, next_obs, program, online, outputs, zeros(*online.outputs.shape))
+        return Update(obs, next_obs, program, online, tuple(outputs), zeros(*online.outputs.shape))
 
     def _record_backward(self, update: Update) -> Program:
         frozen = {name for name, p in self.online.named_parameters() if not p.requires_grad}

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from dqnkit.backends.backend import Moments
+from dqnkit.backends.backend import Moments, decays
 from dqnkit.backends.flat import Layout, Weights
 from dqnkit.backends.optimizers import TINY_MOMENT, Adam, RMSProp
 from dqnkit.backends.program import LINE, Job, Program, routine, shares, zeros
@@ -13,7 +13,8 @@ from dqnkit.backends.threads import MOST_THREADS
 from dqnkit.backends.vectors import Pointer
 
 COST = 32  # of one parameter's step, in a product's multiplications
-LR, MAX_NORM, BETA1, BETA2, EPS, NORM = range(6)  # the entries of `settings`; the last is a result
+# The entries of `settings`. The last is a result.
+LR, MAX_NORM, WEIGHT_DECAY, BETA1, BETA2, EPS, NORM = range(7)
 
 
 class FlatOptimizer:
@@ -52,12 +53,15 @@ class FlatOptimizer:
             arrays = self.gradient[start:], weights, self.means[start:], self.squares[start:]
             measure[job].append(_sum_squares(arrays[0], stop - start, sums[number:]))
             common = self.steps[names.index(name) :], self.is_adam, sums, len(sums), self.settings
-            move[job].append(_step(*arrays, stop - start, *common))
+            move[job].append(
+                _step(*arrays, stop - start, *common, decays(name, parameters[name].ndim))
+            )
         self._program, self.settings[NORM] = Program([measure, move]), 0
 
-    def step(self, lr: float, max_norm: float | None) -> bool:
+    def step(self, lr: float, max_norm: float | None, weight_decay: float) -> bool:
         settings = self.settings
         settings[LR], settings[MAX_NORM] = lr, max_norm or math.inf
+        settings[WEIGHT_DECAY] = weight_decay
         self._program.run()
         if is_finite := math.isfinite(settings[NORM]):
             self.steps += self._is_trained
@@ -93,7 +97,7 @@ def _sum_squares(gradient: Pointer, count: int, result: Pointer) -> None:
 @routine
 def _step(
     gradient: Pointer, parameters: Pointer, means: Pointer, squares: Pointer, count: int,
-    steps: Pointer, is_adam: int, sums: Pointer, pieces: int, settings: Pointer,
+    steps: Pointer, is_adam: int, sums: Pointer, pieces: int, settings: Pointer, is_decayed: int,
 ) -> None:  # fmt: skip
     """RMSProp is Adam with a `beta1` of 0 and no corrections. Does nothing if the norm of the
     whole gradient, whose pieces' squares are in `sums`, is not finite."""
@@ -109,10 +113,11 @@ def _step(
     correction = np.float32(1 / math.sqrt(1 - beta2**step) if is_adam else 1.0)
     pull1, pull2 = np.float32(1 - beta1), np.float32(1 - beta2)
     eps, tiny = np.float32(settings[EPS]), np.float32(TINY_MOMENT)
+    kept = np.float32(1 - settings[LR] * settings[WEIGHT_DECAY] * is_decayed)
     for i in range(count):
         slope = gradient[i] * clip
         mean = means[i] + pull1 * (slope - means[i])
         square = squares[i] + pull2 * (slope * slope - squares[i])
         means[i] = mean if abs(mean) > tiny else ZERO
         squares[i] = square if square > tiny else ZERO
-        parameters[i] -= rate * mean / (np.sqrt(square) * correction + eps)
+        parameters[i] = kept * parameters[i] - rate * mean / (np.sqrt(square) * correction + eps)

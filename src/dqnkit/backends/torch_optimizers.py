@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor, nn
 
-from dqnkit.backends.backend import Moments, to_arrays, to_tensors
+from dqnkit.backends.backend import Moments, decays, to_arrays, to_tensors
 from dqnkit.backends.flat import Layout
 from dqnkit.backends.flat_optimizer import FlatOptimizer
 from dqnkit.backends.optimizers import TINY_MOMENT, Adam, RMSProp
@@ -23,7 +23,9 @@ FEW_PARAMETERS = 500_000
 class Stepper(Protocol):
     """Applies the `grad` of each of a network's parameters that has one."""
 
-    def step(self, lr: float, max_norm: float | None, count: int) -> bool:
+    def step(
+        self, lr: float, max_norm: float | None, count: int, weight_decay: float = 0.0
+    ) -> bool:
         """As `Backend.step`. `count` steps have been taken so far."""
 
     def restart(self) -> None: ...
@@ -55,7 +57,9 @@ class CompiledStepper:
         self._gradients = {name: torch.from_numpy(view) for name, view in views.items()}
         self._addresses: dict[str, int] | None = None  # of the parameters last trained
 
-    def step(self, lr: float, max_norm: float | None, count: int) -> bool:
+    def step(
+        self, lr: float, max_norm: float | None, count: int, weight_decay: float = 0.0
+    ) -> bool:
         addresses = {}
         for name, parameter in self.parameters.items():
             if (gradient := parameter.grad) is not None:
@@ -63,7 +67,7 @@ class CompiledStepper:
                 addresses[name] = parameter.data_ptr()
         if addresses != self._addresses:
             self._record(list(addresses))
-        return self.optimizer.step(lr, max_norm)
+        return self.optimizer.step(lr, max_norm, weight_decay)
 
     def _record(self, names: list[str]) -> None:
         trained = {name: self.parameters[name] for name in names}
@@ -83,7 +87,9 @@ class TorchStepper:
         """Made on first use: torch's take a second, which a policy need not wait."""
         return self._factory(list(self.parameters.values()))
 
-    def step(self, lr: float, max_norm: float | None, count: int) -> bool:
+    def step(
+        self, lr: float, max_norm: float | None, count: int, weight_decay: float = 0.0
+    ) -> bool:
         used = [p for p in self.parameters.values() if p.grad is not None]
         norm = nn.utils.get_total_norm([p.grad for p in used if p.grad is not None])
         if not math.isfinite(norm):
@@ -92,6 +98,9 @@ class TorchStepper:
             nn.utils.clip_grads_with_norm_(used, max_norm, norm)
         for group in self.optimizer.param_groups:
             group["lr"] = lr
+        for name, parameter in self.parameters.items() if weight_decay else ():
+            if parameter.grad is not None and decays(name, parameter.ndim):
+                parameter.data.mul_(1 - lr * weight_decay)
         self.optimizer.step()
         if (count + 1) % FLUSH_EVERY == 0:
             for state in self.optimizer.state.values():

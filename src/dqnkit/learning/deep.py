@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space
 
-from dqnkit.errors import DivergenceError
+from dqnkit.errors import DivergenceError, SettingError
 from dqnkit.kernels import Array, derived_seed, lean_kernel
 from dqnkit.learning.episodes import OpenEpisodes
 from dqnkit.learning.exploration import Explorer
@@ -20,6 +20,7 @@ from dqnkit.learning.timetable import Timetable
 from dqnkit.replay.batch import Batch, checked
 from dqnkit.replay.replay import Replay
 from dqnkit.rules.loss import Loss
+from dqnkit.rules.munchausen import Munchausen
 from dqnkit.rules.rule import Rule, best_actions
 from dqnkit.rules.scalar import Scalar
 from dqnkit.settings.describe import describe
@@ -42,7 +43,8 @@ class DeepCore:
             settings.epsilon, settings.exploration, derived_seed(seed, "explorer")
         )
         self.replay = Replay(
-            encoder, actions, settings.replay, n_step=settings.n_step, gamma=settings.gamma,
+            encoder, actions, settings.replay, n_step=settings.n_step,
+            td_lambda=settings.td_lambda, gamma=settings.gamma, random_shift=settings.random_shift,
             n_envs=n_envs, seed=derived_seed(seed, "replay"),
         )  # fmt: skip
         self.learner: Learner = Learner(
@@ -164,6 +166,12 @@ class Learner:
         self.rule: Scalar | Rule = self.values.rule
         self.n_actions = actions.count
         self.double, self.max_grad_norm = settings.double, settings.max_grad_norm
+        self.weight_decay = settings.weight_decay
+        self.munchausen = None
+        if asked := settings.munchausen:
+            self.munchausen = Munchausen() if asked is True else Munchausen.of(asked)
+            if isinstance(self.rule, Loss):
+                raise SettingError("munchausen changes a rule's target, but a Loss makes its own")
         self.loss = math.nan  # of the last batch
 
     def update(self, batch: Batch, lr: float = 1e-3) -> tuple[Array, Array]:
@@ -181,14 +189,20 @@ class Learner:
         else:
             # Outputs for obs, and twice for next_obs. The chooser is the target network in plain
             # DQN, and the online one in double DQN (van Hasselt et al., 2016).
-            online, chooser, target = backend.forward(batch.obs, batch.next_obs, self.double)
+            online, chooser, target, *now = backend.forward(
+                batch.obs, batch.next_obs, self.double, self.munchausen is not None
+            )
             next_action = best_actions(rule.q_values(chooser), batch.next_mask)
+            if self.munchausen:
+                now_q, chooser_q, target_q = map(rule.q_values, (*now, chooser, target))
+                unit = self.values.reward_unit
+                batch = self.munchausen.shaped(batch, now_q, chooser_q, target_q, next_action, unit)
             losses, gradient, errors = rule.compare(online, target, next_action, batch)
         loss = _weigh(losses, gradient, batch.weight, self.values.gradient_gain)
         if not math.isfinite(loss):
             raise _diverged(f"the loss is {loss}")
         backend.backward(gradient)
-        if not backend.step(lr, self.max_grad_norm):
+        if not backend.step(lr, self.max_grad_norm, self.weight_decay):
             raise _diverged(f"the loss is {loss:g} and its gradient is not finite")
         backend.draw_noise()
         self.loss = loss

@@ -6,6 +6,7 @@ import numpy as np
 
 from dqnkit.kernels import Array
 from dqnkit.learning.settings import LearnerSettings
+from dqnkit.networks.scaling import Scales
 from dqnkit.rules.loss import Loss
 from dqnkit.rules.rule import Rule
 from dqnkit.spaces.actions import Actions
@@ -56,6 +57,11 @@ class QNetwork:
 
     def q_values(self, stacks: Array, noisy: bool = False) -> Array:
         return self.rule.q_values(self.backend.predict(self.encoder.inputs(stacks), noisy))
+
+    @property
+    def reward_unit(self) -> float:
+        """The output scale of a built-in network: about the size of a reward."""
+        return Scales(self.module).of_outputs() if self.is_built_in else 1.0
 
     def inputs_for(self, obs: Any) -> Inputs:
         """A batch of raw observations as network inputs. What has their shapes is left as it is."""

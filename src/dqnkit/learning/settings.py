@@ -12,12 +12,14 @@ from dqnkit.learning.exploration import Persistent
 from dqnkit.learning.schedules import Linear, Schedule
 from dqnkit.replay.replay import GAMMA, NStep
 from dqnkit.replay.samplers import Sampler, Uniform
+from dqnkit.rules.munchausen import Munchausen
 from dqnkit.rules.rule import Rule
 from dqnkit.rules.scalar import Scalar
 from dqnkit.settings.validation import (
     Count,
     Fraction,
     Function,
+    NonNegative,
     Positive,
     Settings,
     Whole,
@@ -52,7 +54,9 @@ class LearnerSettings(Settings):
         noisy: Explore with noisy layers. Usually goes with `epsilon=0`.
         layer_norm: Normalise each hidden layer. Default: on for `mlp` and `small`.
         rule: `Scalar`, `Categorical`, `Quantile`, `Loss` or your own `Rule`.
+        munchausen: Widen the gap between the best action and the rest. True, or a `Munchausen`.
         optimizer: `Adam`, `RMSProp`, or any torch optimiser by name, class or factory.
+        weight_decay: Each update shrinks the weights, but for biases and norms, by this times lr.
         max_grad_norm: Clip the gradient to this norm; None does not clip.
         device: A torch device. `auto` takes CUDA if there is one, except for small networks on
             vectors or boards.
@@ -67,7 +71,9 @@ class LearnerSettings(Settings):
     noisy: bool = False
     layer_norm: bool | None = None
     rule: Rule | Written = field(default_factory=Scalar)
+    munchausen: bool | Munchausen | Written = False
     optimizer: str | Optimizer | Written | Function = field(default_factory=Adam)
+    weight_decay: NonNegative = 0.0
     max_grad_norm: Positive | None = None
     device: str = "auto"
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
@@ -80,6 +86,8 @@ class DeepSettings(LearnerSettings, CoreSettings):
     Args:
         normalize: Fit a built-in network's input and output scales to the data.
         n_step: Rewards in a return. `auto` takes 3, but stops before an exploring action.
+        td_lambda: Below 1, the λ of λ-returns. `n_step` is their longest; `auto` then suits λ.
+        random_shift: Move each sampled image by up to this many pixels.
         replay: `Uniform`, `Prioritized`, `Threshold` or your own `Sampler`.
         lr: The learning rate: a number, a schedule, or a function of the step.
         batch_size: Transitions in an update.
@@ -93,6 +101,8 @@ class DeepSettings(LearnerSettings, CoreSettings):
 
     normalize: bool = True
     n_step: NStep = "auto"
+    td_lambda: Fraction = 1.0
+    random_shift: Whole = 0
     replay: Sampler | Written = field(default_factory=Uniform)
     lr: Positive | Schedule | Written | Function = field(
         default_factory=lambda: Linear(1e-3, 1e-4, 100_000)

@@ -27,9 +27,10 @@ def checked(batch: Batch, actions: int) -> Batch:
     taken = np.asarray(batch.action)
     if taken.dtype.kind not in "iu" or not ((taken >= 0) & (taken < actions)).all():
         raise SettingError(f"batch.action holds indices from 0 to {actions - 1}, not {taken!r:.60}")
-    dtypes = {"action": "i8", "reward": "f4", "discount": "f4", "weight": "f4", "next_mask": "?"}
+    dtypes = {"action": "i8", "reward": "f4", "discount": "f4", "weight": "f4"}
+    dtypes |= {"mask": "?", "next_mask": "?"}
     arrays = {name: np.ascontiguousarray(getattr(batch, name), dtypes[name]) for name in dtypes}
     for name, array in arrays.items():
-        if array.shape != (shape := (size, actions) if name == "next_mask" else (size,)):
+        if array.shape != (shape := (size, actions) if name.endswith("mask") else (size,)):
             raise SettingError(f"batch.{name} has the shape {array.shape}, not {shape}")
     return batch._replace(**arrays)

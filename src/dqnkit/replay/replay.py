@@ -2,26 +2,34 @@
 
 import copy
 import math
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, cast
 
 import numpy as np
 from gymnasium import Space
 from pydantic import Field
 
 from dqnkit.errors import EnvError, SettingError
-from dqnkit.kernels import Array
+from dqnkit.kernels import Array, derived_seed, random_streams
 from dqnkit.replay.batch import Batch
 from dqnkit.replay.memory import require_memory
 from dqnkit.replay.ring import MAX_SPAN, WAS_READY, Ring, new_heads
 from dqnkit.replay.samplers import Sampler, Uniform
+from dqnkit.replay.shifts import shifted
 from dqnkit.settings.validation import Count, Fraction, Whole, Written, convert
 from dqnkit.spaces.actions import Actions
-from dqnkit.spaces.encoding import Encoder
+from dqnkit.spaces.encoding import Encoder, Inputs
 from dqnkit.spaces.step_batch import ENDED, STARTED, STEPPED, TERMINAL, StepBatch, finite_reward
 
 GAMMA = 0.99
-AUTO_STEPS = 3
+AUTO_STEPS, MOST_AUTO_STEPS = 3, 32
+LAMBDA_TAIL = 0.05  # the weight that `auto` leaves to the longest of a λ-return's parts
 NStep = Annotated[int, Field(ge=1, le=MAX_SPAN)] | Literal["auto"]
+
+
+def _auto_steps(td_lambda: float) -> int:
+    if td_lambda == 1:
+        return AUTO_STEPS
+    return min(1 + math.ceil(math.log(LAMBDA_TAIL, td_lambda)), MOST_AUTO_STEPS) if td_lambda else 1
 
 
 class Replay:
@@ -37,7 +45,9 @@ class Replay:
         sampler: Sampler | Written | None = None,
         *,
         n_step: NStep = 1,
+        td_lambda: float = 1.0,
         gamma: float = GAMMA,
+        random_shift: int = 0,
         n_envs: int = 1,
         seed: int = 0,
     ) -> None:
@@ -46,13 +56,20 @@ class Replay:
         self.gamma = float(convert(gamma, Fraction, "gamma"))
         self.largest_reward = math.inf  # in size; the fitted scales hold a lone outlier to it
         self.is_auto = n_step == "auto"
-        steps = AUTO_STEPS if self.is_auto else convert(n_step, NStep, "n_step")
+        self.td_lambda = float(convert(td_lambda, Fraction, "td_lambda"))
+        steps = _auto_steps(self.td_lambda) if self.is_auto else convert(n_step, NStep, "n_step")
+        self.random_shift: int = convert(random_shift, Whole, "random_shift")
+        if self.random_shift and not self.encoder.scales:
+            raise SettingError(
+                f"random_shift needs images, but observations are {self.encoder.space}"
+            )
+        self.stream = random_streams(derived_seed(convert(seed, Whole, "seed"), "batches"))
         self.n_envs = n_envs = convert(n_envs, Count, "n_envs")
         self.sampler = copy.copy(Sampler.of(sampler or Uniform()))
         shape = (self.encoder.frame_bytes, self.actions.count)
         require_memory(self.sampler.capacity, sum(shape))
         self.ring = Ring(self.sampler.capacity, n_envs, *shape, self.encoder.depth, steps)
-        self.sampler.allocate(self.ring.spans, convert(seed, Whole, "seed"))
+        self.sampler.allocate(self.ring.spans, seed)
         self._is_trusted = self.sampler.is_built_in()
         self._ready = self._filled = 0
         self._stale = False
@@ -115,11 +132,18 @@ class Replay:
         rows, weights = self.sampler.sample(size, self._filled, steps)
         if not self._is_trusted:
             rows, weights = self._checked(rows, weights, size)
-        return self.gather(rows, weights)
+        batch = self.gather(rows, weights, self.td_lambda)
+        if not self.random_shift:
+            return batch
+        return batch._replace(obs=self._shifted(batch.obs), next_obs=self._shifted(batch.next_obs))
 
-    def gather(self, rows: Array, weights: Array) -> Batch:
+    def gather(self, rows: Array, weights: Array, td_lambda: float = 1.0) -> Batch:
+        """The transitions that start at `rows`. Below 1, `td_lambda` ends their returns at random.
+
+        The chance of each length is then its weight in the λ-return, which is so their mean.
+        """
         stacks, action, reward, discount, after, mask, next_mask = self.ring.gather(
-            rows, self.gamma, self.largest_reward
+            rows, self.gamma, self.largest_reward, td_lambda, self.stream
         )
         inputs = self.encoder.inputs
         return Batch(
@@ -135,6 +159,7 @@ class Replay:
             "ring": self.ring.get_state(),
             "sampler": self.sampler.get_state(),
             "capacity": self.sampler.capacity,
+            "stream": self.stream,
             "own": {"heads": self._heads, "open": self._open},
         }
 
@@ -143,6 +168,7 @@ class Replay:
             raise SettingError(f"replay.capacity cannot change: it is {saved:,} in the saved file")
         self.ring.set_state(state["ring"])
         self.sampler.set_state(state["sampler"])
+        self.stream[:] = state["stream"]
         self._heads[:], self._open[:] = state["own"]["heads"], state["own"]["open"]
         rows = self.ring.rows  # as the sampler last heard of them
         self._ready = int(
@@ -166,6 +192,12 @@ class Replay:
         if rows.min() < 0 or rows.max() >= self._filled or not self.ring.spans[rows].all():
             raise SettingError("replay: the sampler gave a row that is not ready")
         return rows.astype(np.int64), weights
+
+    def _shifted(self, inputs: Inputs) -> Inputs:
+        if not isinstance(inputs, dict):
+            return shifted(inputs, self.random_shift, self.stream)
+        images = {name: self._shifted(inputs[name]) for name in self.encoder.scales}
+        return inputs | cast(dict[str, Array], images)
 
     def _require_env(self, env: int) -> None:
         if env not in range(len(self._open)):

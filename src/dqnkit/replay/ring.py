@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from dqnkit.kernels import Array, copy_bytes, direct, kernel, lean_kernel
+from dqnkit.kernels import Array, copy_bytes, direct, kernel, lean_kernel, uniform
 from dqnkit.spaces.step_batch import CUT, ENDED, OFF_POLICY, STARTED, STEPPED, TERMINAL, StepBatch
 
 ROW = np.dtype(
@@ -72,10 +72,13 @@ class Ring:
         """The rows that have left since the last call, those that came, and how many are filled."""
         return _take_changes(self.rows, self.changed, self.counters)
 
-    def gather(self, chosen: Array, gamma: float, largest: float) -> tuple[Array, ...]:
+    def gather(
+        self, chosen: Array, gamma: float, largest: float, go_on: float, stream: Array
+    ) -> tuple[Array, ...]:
         """For ready rows: stack, action, return, discount, next stack, mask and next mask.
 
-        Each reward is held within ±`largest`.
+        Each reward is held within ±`largest`. After each step, a return goes on with the chance
+        `go_on`, which is drawn from `stream`.
         """
         chosen = np.ascontiguousarray(chosen, np.int64)
         size, empty = len(chosen), np.empty
@@ -84,7 +87,7 @@ class Ring:
             empty(stack, np.uint8), empty(size, np.int64), empty(size, np.float32),
             empty(size, np.float32), empty(stack, np.uint8), empty(mask, bool), empty(mask, bool),
         )  # fmt: skip
-        _gather(self.frames, self.masks, self.rows, gamma, largest, chosen, *parts)
+        _gather(self.frames, self.masks, self.rows, gamma, largest, go_on, stream, chosen, *parts)
         return parts
 
     def columns(self) -> dict[str, Array]:
@@ -217,9 +220,9 @@ def _take_changes(rows: Array, changed: Array, counters: Array) -> tuple[Array, 
 @direct
 @lean_kernel
 def _gather(
-    frames: Array, masks: Array, rows: Array, gamma: float, largest: float, chosen: Array,
-    stacks: Array, actions: Array, returns: Array, discounts: Array, next_stacks: Array,
-    mask: Array, next_mask: Array,
+    frames: Array, masks: Array, rows: Array, gamma: float, largest: float, go_on: float,
+    stream: Array, chosen: Array, stacks: Array, actions: Array, returns: Array, discounts: Array,
+    next_stacks: Array, mask: Array, next_mask: Array,
 ) -> None:  # fmt: skip
     for index, first in enumerate(chosen):  # a loop of its own, so that cache misses overlap
         actions[index] = rows[first].action
@@ -231,6 +234,8 @@ def _gather(
             total += discount * min(max(rows[row].reward, -largest), largest)
             discount *= 0.0 if rows[row].events & TERMINAL else gamma
             row = _ahead(rows, row)
+            if go_on < 1 and uniform(stream, 0) >= go_on:
+                break
         returns[index], discounts[index] = total, discount
         _copy_stack(frames, rows, row, next_stacks, index)
         _copy_row(masks, row, next_mask, index)

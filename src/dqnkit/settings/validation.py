@@ -206,7 +206,7 @@ def build_steps(entries: Any, family: type[Component], path: str) -> list[Any]:
 
 def _build(value: str | dict[str, Any], kinds: dict[str, type[Component]], path: str) -> Component:
     settings = {"kind": value} if isinstance(value, str) else dict(value)
-    kind = settings.pop("kind", None)
+    kind = settings.pop("kind", next(iter(kinds)) if len(kinds) == 1 else None)
     if not isinstance(kind, str) or kind not in kinds:
         raise SettingError(f"{path}.kind cannot be {kind!r}; {suggest(kind, kinds)}")
     checked = check(kinds[kind], settings, f"{path}.")

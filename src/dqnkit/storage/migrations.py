@@ -30,7 +30,10 @@ def from_format_1(tree: Tree) -> Tree:
     """A checkpoint's state is large, so it becomes a function that converts it when it is read."""
     _add_input_limit(tree["weights"])
     if tree["kind"] == "dqn":
-        tree["settings"]["encoding"] = "plain"
+        tree["settings"] |= {
+            "encoding": "plain", "munchausen": False, "weight_decay": 0.0, "td_lambda": 1.0,
+            "random_shift": 0,
+        }  # fmt: skip
     tree["settings"] |= {"start_from": None, "eval_env": None}
     tree["statistics"] = {}
     if "method" in tree:
@@ -120,6 +123,7 @@ def _link_ring(replay: Tree, heads: Array, depth: int, n_step: int) -> None:
         changed.append(places[is_news])
     ring["rows"] = rows.view(np.uint8).reshape(len(rows), _ROW_2.itemsize)
     ring |= {"written": newest * n_envs, "changed": np.concatenate(changed)}
+    replay["stream"] = 0
     replay["own"] = {"heads": np.tile([-1, 0], (n_envs, 1)), "open": False}
 
 

@@ -9,8 +9,8 @@ import numpy as np
 from gymnasium.utils import EzPickle
 from pydantic import Field
 
+from dqnkit.envs.extra_ids import SONIC
 from dqnkit.envs.retro.emulator import Emulator
-from dqnkit.envs.retro_ids import SONIC
 from dqnkit.errors import EnvError
 from dqnkit.processes.remote import Remote, WorkerLost
 from dqnkit.settings.validation import Count, Fraction, Positive, check

@@ -1,4 +1,4 @@
-"""The Gymnasium ids of retro games, apart from the adapter so that they are cheap to import."""
+"""The Gymnasium ids of games that need an extra, apart from their adapters, which import slowly."""
 
 from typing import Any
 
@@ -19,5 +19,6 @@ AIRSTRIKER: dict[str, Any] = {
 
 
 def register() -> None:
+    gym.register("dqnkit/MinAtar-v0", "dqnkit.envs.minatar:make")
     for name, kwargs in {"Retro": {}, "Sonic": SONIC, "Airstriker": AIRSTRIKER}.items():
         gym.register(f"dqnkit/{name}-v0", "dqnkit.envs.retro:RetroEnv", kwargs=kwargs)
