@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 from toys import Counter
 
-from dqnkit.envs import state
-from dqnkit.envs.copying import NotCopyable, Portable, copy_env, is_self_contained
+from dqnkit.envs.lifecycle import state
+from dqnkit.envs.lifecycle.copying import NotCopyable, Portable, copy_env, is_self_contained
 from dqnkit.envs.source import EnvSource
 from dqnkit.errors import FileError, SettingError
 

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dqnkit.envs.attributes import Numbers
+from dqnkit.envs.lifecycle.attributes import Numbers
+from dqnkit.envs.lifecycle.statistics import freeze, with_statistics
 from dqnkit.envs.source import EnvSource
-from dqnkit.envs.statistics import freeze, with_statistics
 from dqnkit.errors import EnvError
 from dqnkit.kernels import Array
 from dqnkit.learning.actor import Actor, QFunction

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dqnkit.agents.policy import Policy
-from dqnkit.envs.fingerprint import Fingerprint
 from dqnkit.envs.layers import CORE
+from dqnkit.envs.lifecycle.fingerprint import Fingerprint
 from dqnkit.errors import FileError, SettingError
 from dqnkit.kernels import Array
 from dqnkit.settings.describe import describe

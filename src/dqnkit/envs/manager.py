@@ -8,10 +8,12 @@ from typing import Any
 
 from gymnasium.vector import VectorEnv
 
-from dqnkit.envs import atari, attributes
-from dqnkit.envs.attributes import Numbers, Watch
-from dqnkit.envs.fingerprint import Fingerprint
+from dqnkit.envs import atari
 from dqnkit.envs.layers import single_spaces, time_limit
+from dqnkit.envs.lifecycle import attributes
+from dqnkit.envs.lifecycle.attributes import Numbers, Watch
+from dqnkit.envs.lifecycle.fingerprint import Fingerprint
+from dqnkit.envs.lifecycle.training_env import TrainingEnv
 from dqnkit.envs.other_env import OtherEnv
 from dqnkit.envs.pools.local import LocalTrainingPool
 from dqnkit.envs.pools.pool import EpisodeOptions, Pool, TrainingPool
@@ -19,7 +21,6 @@ from dqnkit.envs.pools.vector import VectorPool, VectorTrainingPool
 from dqnkit.envs.rewards import Clip, Reward
 from dqnkit.envs.settings import EnvSettings
 from dqnkit.envs.source import EnvSource
-from dqnkit.envs.training_env import TrainingEnv
 from dqnkit.envs.wrappers import Wrapper
 from dqnkit.errors import SettingError
 from dqnkit.kernels import derived_seed

@@ -7,14 +7,14 @@ from typing import Any
 
 from gymnasium.vector import VectorEnv
 
-from dqnkit.envs.attributes import Numbers
-from dqnkit.envs.isolation import has_window, make_beside
 from dqnkit.envs.layers import layers, single_spaces
+from dqnkit.envs.lifecycle.attributes import Numbers
+from dqnkit.envs.lifecycle.isolation import has_window, make_beside
+from dqnkit.envs.lifecycle.statistics import frozen, with_statistics
 from dqnkit.envs.pools.local import LocalPool
 from dqnkit.envs.pools.pool import EpisodeOptions, Pool
 from dqnkit.envs.pools.vector import VectorPool
 from dqnkit.envs.source import EnvSource
-from dqnkit.envs.statistics import frozen, with_statistics
 from dqnkit.errors import EnvError
 from dqnkit.spaces.actions import Actions
 from dqnkit.spaces.encoding import Encoder

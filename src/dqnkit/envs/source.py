@@ -11,8 +11,8 @@ from gymnasium.vector import VectorEnv
 
 from dqnkit.envs import atari
 from dqnkit.envs.contract import NotAnEnv, old_api_faults
-from dqnkit.envs.copying import Portable, copy_env, copy_with
 from dqnkit.envs.layers import LIBRARIES, layers, time_limit
+from dqnkit.envs.lifecycle.copying import Portable, copy_env, copy_with
 from dqnkit.envs.wrappers import FrameSkip, Wrapper
 from dqnkit.errors import EnvError, SettingError, require
 from dqnkit.spaces.preprocess import MaxPool, Skip

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from dqnkit.agents.policy import Policy
-from dqnkit.envs.attributes import FIELDS
+from dqnkit.envs.lifecycle.attributes import FIELDS
 from dqnkit.errors import SettingError, require
 from dqnkit.export.onnx_graph import PolicyGraph
 from dqnkit.export.onnx_masks import MASK, make_optional

@@ -11,7 +11,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector.utils import iterate
 
-from dqnkit.envs import state as env_state
+from dqnkit.envs.lifecycle import state as env_state
 from dqnkit.envs.masks import MaskReader, VectorMaskReader
 from dqnkit.envs.source import EnvSource
 from dqnkit.errors import FileError, SettingError

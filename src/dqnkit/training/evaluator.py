@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from dqnkit.envs import atari
-from dqnkit.envs.attributes import Numbers
-from dqnkit.envs.isolation import own_randomness
 from dqnkit.envs.layers import time_limit
+from dqnkit.envs.lifecycle.attributes import Numbers
+from dqnkit.envs.lifecycle.isolation import own_randomness
 from dqnkit.envs.manager import EnvManager
 from dqnkit.envs.other_env import OtherEnv
 from dqnkit.envs.pools.pool import EpisodeOptions, Pool

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from dqnkit.envs import state as env_state
+from dqnkit.envs.lifecycle import state as env_state
 from dqnkit.envs.manager import EnvManager
 from dqnkit.envs.pools.pool import PoolState
 from dqnkit.errors import DivergenceError, EnvError

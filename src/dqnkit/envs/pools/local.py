@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any, NoReturn
 
-from dqnkit.envs.attributes import Numbers
 from dqnkit.envs.contract import old_api_faults
-from dqnkit.envs.copying import is_self_contained, loses_episode
+from dqnkit.envs.lifecycle.attributes import Numbers
+from dqnkit.envs.lifecycle.copying import is_self_contained, loses_episode
+from dqnkit.envs.lifecycle.training_env import TrainingEnv
 from dqnkit.envs.pools.pool import EpisodeOptions, PoolState
 from dqnkit.envs.pools.resuming import ResumingRunner
 from dqnkit.envs.pools.runner import EnvRunner
-from dqnkit.envs.training_env import TrainingEnv
 from dqnkit.errors import DqnkitError, EnvError
 from dqnkit.kernels import Array
 from dqnkit.spaces.actions import Actions

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Protocol, TypedDict
 
-from dqnkit.envs.attributes import Numbers
+from dqnkit.envs.lifecycle.attributes import Numbers
 from dqnkit.kernels import Array
 from dqnkit.spaces.step_batch import StepBatch
 

@@ -4,14 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from dqnkit.envs import atari, attributes
-from dqnkit.envs import state as env_state
-from dqnkit.envs.attributes import Numbers
-from dqnkit.envs.copying import is_self_contained
+from dqnkit.envs import atari
 from dqnkit.envs.layers import CORE, is_library, named_layers
+from dqnkit.envs.lifecycle import attributes
+from dqnkit.envs.lifecycle import state as env_state
+from dqnkit.envs.lifecycle.attributes import Numbers
+from dqnkit.envs.lifecycle.copying import is_self_contained
+from dqnkit.envs.lifecycle.training_env import TrainingEnv
 from dqnkit.envs.pools.pool import EpisodeOptions
 from dqnkit.envs.pools.runner import MAX_REPLAYED_STEPS, EnvRunner
-from dqnkit.envs.training_env import TrainingEnv
 from dqnkit.kernels import Array
 from dqnkit.spaces.step_batch import ENDED, StepBatch
 

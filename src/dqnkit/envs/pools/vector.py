@@ -8,14 +8,14 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import iterate
 
-from dqnkit.envs import state as env_state
-from dqnkit.envs.attributes import Numbers
-from dqnkit.envs.copying import loses_episode
+from dqnkit.envs.lifecycle import state as env_state
+from dqnkit.envs.lifecycle.attributes import Numbers
+from dqnkit.envs.lifecycle.copying import loses_episode
+from dqnkit.envs.lifecycle.training_env import TrainingEnv
 from dqnkit.envs.masks import VectorMaskReader
 from dqnkit.envs.pools.pool import EpisodeOptions, Pool, PoolState
 from dqnkit.envs.pools.runner import lives_in
 from dqnkit.envs.rewards import Shaper
-from dqnkit.envs.training_env import TrainingEnv
 from dqnkit.errors import EnvError, SettingError
 from dqnkit.kernels import Array, kernel
 from dqnkit.spaces.actions import Actions

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from dqnkit.envs.attributes import Numbers
-from dqnkit.envs.isolation import own_randomness
+from dqnkit.envs.lifecycle.attributes import Numbers
+from dqnkit.envs.lifecycle.isolation import own_randomness
+from dqnkit.envs.lifecycle.training_env import TrainingEnv
 from dqnkit.envs.pools.local import LocalPool, LocalTrainingPool
 from dqnkit.envs.pools.pool import EpisodeOptions, Pool, PoolState
 from dqnkit.envs.source import EnvSource
-from dqnkit.envs.training_env import TrainingEnv
 from dqnkit.errors import DqnkitError
 from dqnkit.kernels import Array
 from dqnkit.processes.remote import Remote

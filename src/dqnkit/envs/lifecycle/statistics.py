@@ -9,8 +9,15 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, VectorEnv
 from gymnasium.wrappers.utils import RunningMeanStd
 
-from dqnkit.envs.attributes import FIELDS, Baseline, Numbers, is_running_mean, plain, restore_fields
 from dqnkit.envs.layers import CORE, is_library, named_layers
+from dqnkit.envs.lifecycle.attributes import (
+    FIELDS,
+    Baseline,
+    Numbers,
+    is_running_mean,
+    plain,
+    restore_fields,
+)
 from dqnkit.errors import EnvError
 
 NORMALIZER = "NormalizeObservation"

@@ -17,9 +17,9 @@ import numpy as np
 from gymnasium import Env
 from gymnasium.vector import VectorEnv
 
-from dqnkit.envs import code
-from dqnkit.envs.attributes import NotPlain, plain
 from dqnkit.envs.layers import CORE, is_library, named_layers
+from dqnkit.envs.lifecycle import code
+from dqnkit.envs.lifecycle.attributes import NotPlain, plain
 from dqnkit.errors import SettingError
 
 MAX_LISTED = 16  # a longer list of numbers is data, not a setting

@@ -12,8 +12,8 @@ from typing import IO, Any
 
 import numpy as np
 
-from dqnkit.envs.copying import NOT_RECORDING, is_recorder, open_logs
 from dqnkit.envs.layers import named_layers
+from dqnkit.envs.lifecycle.copying import NOT_RECORDING, is_recorder, open_logs
 
 
 @contextmanager

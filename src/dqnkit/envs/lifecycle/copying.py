@@ -18,8 +18,9 @@ import cloudpickle
 import numpy as np
 from gymnasium.utils import EzPickle
 
-from dqnkit.envs import atari, code
+from dqnkit.envs import atari
 from dqnkit.envs.layers import is_library, named_layers
+from dqnkit.envs.lifecycle import code
 from dqnkit.errors import EnvError
 
 T = TypeVar("T")

@@ -5,11 +5,17 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from dqnkit.envs import attributes, code, statistics
-from dqnkit.envs.attributes import Baseline, Change, Numbers
-from dqnkit.envs.copying import NotCopyable, Portable, copy_env, is_rebuilt, is_self_contained
-from dqnkit.envs.isolation import log_paths, make_beside, stop_recording
 from dqnkit.envs.layers import CORE
+from dqnkit.envs.lifecycle import attributes, code, statistics
+from dqnkit.envs.lifecycle.attributes import Baseline, Change, Numbers
+from dqnkit.envs.lifecycle.copying import (
+    NotCopyable,
+    Portable,
+    copy_env,
+    is_rebuilt,
+    is_self_contained,
+)
+from dqnkit.envs.lifecycle.isolation import log_paths, make_beside, stop_recording
 from dqnkit.envs.source import EnvSource
 
 log = logging.getLogger("dqnkit")
