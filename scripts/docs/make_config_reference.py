@@ -32,7 +32,7 @@ env:
   id: FrozenLake-v1
   kwargs: {{is_slippery: true}}
 eval_env:  # evaluations play this env instead
-  kwargs: {{success_rate: 0.5}}
+  kwargs: {{is_slippery: false}}
 agent: {{kind: tabular, lr: 0.1}}
 train: {{steps: 20_000}}
 baselines: {{by hand: "rules.py:play"}}  # a function from an observation to an action

@@ -34,10 +34,10 @@ def export_onnx(policy: Policy, path: Path) -> None:
         with _quietly():
             program: Any = torch.onnx.export(
                 graph,
-                (list(graph.examples.values()), torch.ones(2, policy.actions.count).bool()),
+                (list(graph.examples.values()), torch.ones(1, policy.actions.count).bool()),
                 input_names=[*graph.examples, MASK],
                 output_names=OUTPUTS,
-                dynamic_shapes=([{0: batch}] * len(graph.examples), {0: batch}),
+                dynamic_shapes=([{0: batch}] * len(graph.examples), None),
                 opset_version=OPSET,
                 custom_translation_table={torch.ops.aten.squeeze.dim: _squeeze},
                 verbose=False,
@@ -46,9 +46,9 @@ def export_onnx(policy: Policy, path: Path) -> None:
         cause = str(error.__cause__ or error).strip().splitlines()[0]
         raise SettingError(f"torch cannot turn this network into ONNX: {cause}") from error
     model = program.model_proto
+    make_optional(onnx, model, policy.actions.count)
     if not all(each.type.tensor_type.shape.dim[0].dim_param for each in model.graph.input):
         raise SettingError("this network's forward takes one batch size only: let it take any")
-    make_optional(onnx, model, policy.actions.count)
     for node in model.graph.node:
         del node.metadata_props[:]  # stack traces, with the paths of this machine
     settings = shareable({name: describe(policy.settings[name]) for name in SETTINGS})

@@ -39,15 +39,18 @@ class ObservedMask(nn.Module):
         latest = [inputs[name][:, -1] if self.depth > 1 else inputs[name] for name in self.examples]
         if not latest:
             return allowed
-        flags = latest[0].flatten(1) != 0
+        flags = latest[0].flatten(1).bool()
         for dimension in latest[1:]:
-            flags = (flags[:, :, None] & (dimension != 0)[:, None, :]).flatten(1)
+            flags = (flags[:, :, None] & dimension.bool()[:, None, :]).flatten(1)
         return allowed & flags
 
 
 def make_optional(onnx: Any, model: Any, actions: int) -> None:
-    """An input that also has a value may be left out. This one then allows every action."""
+    """An input that also has a value may be left out. This one then allows every action.
+
+    The mask is traced as one row, so that the graph never takes the batch size from it.
+    """
     (mask,) = (each for each in model.graph.input if each.name == MASK)
-    mask.type.tensor_type.shape.dim[0].dim_param = "masks"  # one row serves the whole batch
+    mask.type.tensor_type.shape.dim[0].dim_param = "masks"  # one, or one for each observation
     model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones((1, actions), bool), MASK))
-    del model.graph.value_info[:]  # shapes that were worked out for a row for each observation
+    del model.graph.value_info[:]  # shapes that were worked out for one row
