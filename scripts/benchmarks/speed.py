@@ -40,6 +40,7 @@ WORKS = {
     ),
     "board": Work(env="MinAtar/breakout", network="small"),
     "4-envs": Work(("rejax",), n_envs=4, chunk=8192),
+    "4-envs-small-replay": Work(("rejax",), n_envs=4, chunk=8192, capacity=10_000),
     "200k": Work(hidden=(448, 448), batch=96),
     "32": Work(hidden=(32,)),
     "96x96": Work(hidden=(96, 96)),
