@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from dqnkit.replay.samplers import Threshold as Threshold
     from dqnkit.replay.samplers import Uniform as Uniform
     from dqnkit.rules.categorical import Categorical as Categorical
+    from dqnkit.rules.implicit import Implicit as Implicit
     from dqnkit.rules.loss import Loss as Loss
     from dqnkit.rules.munchausen import Munchausen as Munchausen
     from dqnkit.rules.quantile import Quantile as Quantile
@@ -65,6 +66,7 @@ _NAMES = {
     "replay.replay": ["Replay"],
     "replay.samplers": ["Prioritized", "Sampler", "Threshold", "Uniform"],
     "rules.categorical": ["Categorical"],
+    "rules.implicit": ["Implicit"],
     "rules.loss": ["Loss"],
     "rules.munchausen": ["Munchausen"],
     "rules.quantile": ["Quantile"],

@@ -63,6 +63,9 @@ def assert_learn_alike(learners, space, size=20, density=1.0, steps=4):
         {"hidden": [16], "noisy": True, "has_target": False},
         {"hidden": [16, 9], "noisy": True, "layer_norm": True, "rule": dq.Categorical(-2, 2, 7)},
         {"hidden": [700, 500], "noisy": True},
+        {"hidden": [16, 9], "noisy": True, "layer_norm": True, "rule": dq.Implicit(5)},
+        {"hidden": [16], "dueling": False, "rule": dq.Implicit(1), "munchausen": True},
+        {"hidden": [200, 90], "double": False, "rule": dq.Implicit()},
     ],
     ids=str,
 )
@@ -84,6 +87,9 @@ def test_mlps(settings):
         (pixels(66, 71, 1), 3, {"network": "small"}),
         (pixels(45, 38, 3), 11, {"network": "nature", "hidden": [40], "double": False}),
         (MIXED, 13, {"noisy": True}),
+        (MIXED, 6, {"network": "impala", "rule": dq.Implicit(3)}),
+        (pixels(21, 30, 2), 5, {"network": "impala"}),
+        (pixels(5, 6, 1), 3, {"network": "impala"}),
     ],
 )
 def test_cnns_and_nearly_empty_inputs(space, size, settings, density):

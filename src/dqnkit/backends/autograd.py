@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dqnkit.backends.backend import Networks, State, load_weights, weights_of
+from dqnkit.backends.backend import Networks, State, level_embedding, load_weights, weights_of
 from dqnkit.backends.devices import RandomStream, repeatable
 from dqnkit.backends.modes import Modes
 from dqnkit.backends.torch_optimizers import stepper_for
@@ -37,6 +37,8 @@ class AutogradBackend:
         self._random = RandomStream(seed, device)
         self._modes = Modes(network.to(device))
         self._running = threading.RLock()  # a pass borrows the modules' modes and noise
+        self._embedding = level_embedding(network)
+        self.levels = np.zeros((0, 0), np.float32)
         self._try_out(network, encoder, seed)  # before the copy: it shapes lazy layers
         self.networks = Networks(network, has_target, seed)
         self.online, self.target = self.networks.online, self.networks.target
@@ -53,6 +55,9 @@ class AutogradBackend:
             for name, place in self.networks.noise_places.items()
         ]
         self.draw_noise()
+        # Once a block this large has been freed, glibc stops handing each update's scratch memory
+        # back to the system. That takes a tenth off an update of a user's own Nature CNN.
+        np.empty(31 * 2**20, np.uint8)
 
     def __str__(self) -> str:
         return f"{self.name} backend ({self.device}, {'bfloat16' if self.bfloat16 else 'float32'})"
@@ -78,6 +83,9 @@ class AutogradBackend:
                 chooser = self._array(self.online(following)) if double else target
                 now = [self._array(self.target(self._tensors(obs)))] if target_now else []
             self._modes.train()
+            if embedding := self._embedding:
+                self.levels = self.networks.draw_levels(len(target))
+                embedding.levels = self._send(self.levels)
             with torch.enable_grad():
                 self._outputs: Tensor = self.online(self._tensors(obs))
         return self._array(self._outputs), chooser, target, *now
@@ -170,6 +178,8 @@ class AutogradBackend:
                 self._modes.restore()
                 for layer, _ in lent:
                     layer.noise = None
+                if self._embedding:
+                    self._embedding.levels = None
 
     def _precision(self) -> Any:
         return torch.autocast(self.device.type, torch.bfloat16) if self.bfloat16 else _NOTHING

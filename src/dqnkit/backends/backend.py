@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from dqnkit.errors import FileError
 from dqnkit.kernels import Array
-from dqnkit.networks.layers import NoisyLinear
+from dqnkit.networks.layers import LevelEmbedding, NoisyLinear
 from dqnkit.replay.batch import Batch
 from dqnkit.spaces.encoding import Inputs
 
@@ -28,6 +28,7 @@ class Backend(Protocol):
     name: str
     online: nn.Module
     target: nn.Module  # the online network itself, where there is no target network
+    levels: Array  # with IQN: the (batch, atoms) random levels of the last online outputs
 
     def predict(self, inputs: Inputs, noisy: bool = False) -> Array:
         """The online network's outputs. Changes nothing, and several threads may call it."""
@@ -80,7 +81,7 @@ def decays(name: str, dimensions: int) -> bool:
 
 
 class Networks:
-    """An online network, its target, and the noise of their noisy layers."""
+    """An online network, its target, and their random numbers: noise, and IQN's levels."""
 
     def __init__(self, online: nn.Module, has_target: bool, seed: int) -> None:
         self.online = online
@@ -95,10 +96,14 @@ class Networks:
                 start, count = count, count + layer.in_features + layer.out_features
                 self.noise_places[name] = slice(start, count)
         self.noise = np.zeros((2, count), np.float32)
+        self.embedding = level_embedding(online)
 
     def draw_noise(self) -> None:
         normal = self.rng.standard_normal(self.noise.shape, np.float32)
         np.copysign(np.sqrt(abs(normal)), normal, out=self.noise)
+
+    def draw_levels(self, rows: int) -> Array:
+        return self.rng.random((rows, self.embedding.count if self.embedding else 0), np.float32)
 
     def edit(self, change: Callable[[nn.Module], None]) -> None:
         with torch.no_grad():
@@ -117,6 +122,10 @@ class Networks:
             load_weights(self.target, state["target"])
         self.rng.bit_generator.state = state["rng"]
         self.noise[:] = state["noise"]
+
+
+def level_embedding(network: nn.Module) -> LevelEmbedding | None:
+    return next((each for each in network.modules() if isinstance(each, LevelEmbedding)), None)
 
 
 def to_arrays(values: State) -> State:

@@ -1,7 +1,4 @@
-"""A CNN's torso as calls of routines: each convolution is a product of patches and filters.
-
-Maps are (images, height, width, channels), inside the border of zeros that their reader pads with.
-"""
+"""A CNN's torso as calls of routines: each convolution is a product of patches and filters."""
 
 import math
 from collections.abc import Iterator
@@ -13,122 +10,211 @@ from torch import nn
 from dqnkit.backends import routines
 from dqnkit.backends.flat import Layout, Weights
 from dqnkit.backends.matmul import Matrix, multiply, sum_rows
-from dqnkit.backends.program import Job, Stage, shares, zeros
+from dqnkit.backends.program import Call, Job, Stage, shares, zeros
 from dqnkit.kernels import Array
+from dqnkit.networks.cnn import Residual
 
 CACHED_FLOATS = 2**15  # of the maps of a group of images, which goes through all layers together
 
 
+class Map(NamedTuple):
+    """(images, height, width, channels) floats, in the border of zeros that their reader needs."""
+
+    padded: Array
+    border: int
+
+    @property
+    def inside(self) -> Array:
+        _, height, width, _ = self.padded.shape
+        return self.padded[:, self.border : height - self.border, self.border : width - self.border]
+
+    @property
+    def lines(self) -> tuple[Array, Array]:
+        """The floats inside, and the offset of each of their contiguous lines."""
+        return Matrix.of(self.inside, 2)[:2]
+
+    def of(self, images: slice) -> "Map":
+        return Map(self.padded[images], self.border)
+
+
+# The steps from a `source` map to a `target` map, by their numbers. Going back, a step adds to its
+# source's delta. Whatever lands in a delta's border is never read.
+
+
 class Convolution(NamedTuple):
+    source: int
+    target: int
     name: str
     size: int
     stride: int
-    padding: int
-    outputs: tuple[int, int, int]  # height, width, filters
+    relu: bool
 
-    def patches(self, maps: Array) -> Matrix:
+    def forward(self, weights: Weights, maps: list[Map]) -> Job:
+        product = (
+            self._patches(maps),
+            self._filters(weights),
+            Matrix.of(maps[self.target].inside, 3),
+        )
+        return [multiply(*product, weights[f"{self.name}.bias"], relu=self.relu)]
+
+    def backward(self, weights: Weights, maps: list[Map], deltas: list[Map], sums: Weights) -> Job:
+        delta = Matrix.of(deltas[self.target].inside, 3)
+        job = [_through_relu(deltas[self.target], maps[self.target])] if self.relu else []
+        job.append(multiply(self._patches(maps).T, delta, self._filters(sums), add=True))
+        job.append(sum_rows(delta, sums[f"{self.name}.bias"], add=True))
+        if self.source:  # the pixels need no delta
+            job.append(multiply(delta, self._filters(weights).T, self._patches(deltas), add=True))
+        return job
+
+    def _patches(self, maps: list[Map]) -> Matrix:
         """A row for each image and place, with what the filters see there."""
-        image, row, column, channel = maps.strides
-        shape = (len(maps), *self.outputs[:2], self.size, self.size, maps.shape[3])
+        source, places = maps[self.source].padded, maps[self.target].inside.shape[:3]
+        image, row, column, channel = source.strides
         strides = (image, row * self.stride, column * self.stride, row, column, channel)
-        return Matrix.of(as_strided(maps, shape, strides), 3)
+        patch = (self.size, self.size, source.shape[3])
+        return Matrix.of(as_strided(source, places + patch, strides), 3)
 
-    def results(self, maps: Array) -> Matrix:
-        """A row for each image and place, with each filter's result."""
-        height, width, _ = self.outputs
-        border = (maps.shape[1] - height) // 2
-        return Matrix.of(maps[:, border : border + height, border : border + width], 3)
-
-    def filters(self, weights: Weights) -> Matrix:
+    def _filters(self, weights: Weights) -> Matrix:
         return Matrix.of(weights[f"{self.name}.weight"], 3)
 
 
+class Pool(NamedTuple):
+    source: int
+    target: int
+
+    def forward(self, weights: Weights, maps: list[Map]) -> Job:
+        source = maps[self.source].padded
+        return [routines.pool(source, *maps[self.target].lines, *source.shape)]
+
+    def backward(self, weights: Weights, maps: list[Map], deltas: list[Map], sums: Weights) -> Job:
+        source, below = maps[self.source].padded, deltas[self.source].padded
+        above = *maps[self.target].lines, deltas[self.target].inside
+        return [routines.pool_backward(source, below, *above, *source.shape)]
+
+
+class Copy(NamedTuple):
+    """The target becomes the source's ReLU; or without `relu`, the source is added to it."""
+
+    source: int
+    target: int
+    relu: bool
+
+    def forward(self, weights: Weights, maps: list[Map]) -> Job:
+        return [_copy(maps[self.source], maps[self.target], self.relu)]
+
+    def backward(self, weights: Weights, maps: list[Map], deltas: list[Map], sums: Weights) -> Job:
+        job = [_through_relu(deltas[self.target], maps[self.target])] if self.relu else []
+        return [*job, _copy(deltas[self.target], deltas[self.source], False)]
+
+
+def _through_relu(delta: Map, outputs: Map) -> Call:
+    return routines.relu_backward(delta.padded, outputs.padded, 1, delta.padded.size, 0)
+
+
+def _copy(source: Map, target: Map, relu: bool) -> Call:
+    images, height, width, channels = source.inside.shape
+    sides = images * height, width * channels
+    return routines.rectify_or_add(*source.lines, *target.lines, *sides, relu)
+
+
 class Torso:
-    """The convolutions of one image input, each followed by a ReLU."""
+    """The layers of one image input. The first map has its pixels, and the last its features."""
 
     def __init__(self, name: str, module: nn.Module, shape: tuple[int, ...]) -> None:
         self.layout, self.shape = Layout(module, name), shape
-        self.convolutions: list[Convolution] = []
-        self.map_shapes: list[tuple[int, int, int]] = []  # of each convolution's input
+        self.first, first = f"{name}.0", module.get_submodule("0")
+        assert isinstance(first, nn.Conv2d)
+        self.block = block = math.isqrt(first.in_channels // shape[0])
+        self.sizes = [(shape[1] // block, shape[2] // block, first.in_channels)]  # of each map
+        self.borders: dict[int, int] = {}
+        self.steps: list[Convolution | Pool | Copy] = []
         self.cost = 0  # multiplications for an image
-        layers = [
-            (key, m) for key, m in module.named_modules(prefix=name) if isinstance(m, nn.Conv2d)
-        ]
-        self.block = math.isqrt(layers[0][1].in_channels // shape[0])
-        height, width = shape[1] // self.block, shape[2] // self.block
-        for key, layer in layers:
-            size, stride, padding = layer.kernel_size[0], layer.stride[0], int(layer.padding[0])
-            height, width = height + 2 * padding, width + 2 * padding
-            self.map_shapes.append((height, width, layer.in_channels))
-            height, width = (height - size) // stride + 1, (width - size) // stride + 1
-            outputs = (height, width, layer.out_channels)
-            self.convolutions.append(Convolution(key, size, stride, padding, outputs))
-            self.cost += height * width * layer.weight.numel()
-        self.features = math.prod(outputs)
-        self.group = max(CACHED_FLOATS // (sum(map(math.prod, self.map_shapes)) + self.features), 1)
+        self._add_steps(name, module)
+        self.features = math.prod(self.sizes[-1])
+        self.group = max(CACHED_FLOATS // sum(map(math.prod, self.sizes)), 1)
 
-    def new_maps(self, count: int) -> list[Array]:
-        return [zeros(count, *shape) for shape in self.map_shapes]
+    def _add_steps(self, prefix: str, module: nn.Module) -> None:
+        for key, layer in module.named_children():
+            name, source = f"{prefix}.{key}", len(self.sizes) - 1
+            height, width, channels = self.sizes[source]
+            if isinstance(layer, Residual):
+                self._add_steps(name, layer)
+                self.steps.append(Copy(source, len(self.sizes) - 1, relu=False))
+            elif isinstance(layer, nn.Conv2d):
+                size, stride, border = layer.kernel_size[0], layer.stride[0], int(layer.padding[0])
+                height, width = (
+                    (side + 2 * border - size) // stride + 1 for side in (height, width)
+                )
+                self.borders[source] = border
+                self.sizes.append((height, width, layer.out_channels))
+                self.steps.append(Convolution(source, source + 1, name, size, stride, relu=False))
+                self.cost += height * width * layer.weight.numel()
+            elif isinstance(layer, nn.MaxPool2d):
+                self.sizes.append(((height + 1) // 2, (width + 1) // 2, channels))
+                self.steps.append(Pool(source, source + 1))
+            elif isinstance(last := self.steps[-1], Convolution):  # the rest are ReLUs
+                self.steps[-1] = last._replace(relu=True)
+            else:
+                self.sizes.append(self.sizes[source])
+                self.steps.append(Copy(source, source + 1, relu=True))
+
+    def new_maps(self, count: int) -> list[Map]:
+        """All but the last."""
+        maps = []
+        for index, (height, width, channels) in enumerate(self.sizes[:-1]):
+            border = self.borders.get(index, 0)
+            maps.append(
+                Map(zeros(count, height + 2 * border, width + 2 * border, channels), border)
+            )
+        return maps
 
     def forward(
-        self, weights: Weights, images: Array, features: Array, kept: list[Array] | None
+        self, weights: Weights, images: Array, features: Array, kept: list[Map] | None
     ) -> Stage:
         """From `images` to `features`. The maps between them go to `kept`, if they are needed."""
-        first, stage = self.convolutions[0], []
-        shift, scale = weights[f"{first.name}.shift"], weights[f"{first.name}.scale"]
+        fixed, stage = (weights[f"{self.first}.shift"], weights[f"{self.first}.scale"]), []
         for share in shares(len(images), self.cost):
             job: Job = []
             reused = self.new_maps(0 if kept else min(self.group, len(images)))
             for group in self._groups(share):
                 count = len(images[group])
-                maps = [each[group] for each in kept] if kept else [m[:count] for m in reused]
+                maps = [m.of(group) for m in kept] if kept else [m.of(slice(count)) for m in reused]
                 maps.append(self._as_map(features[group]))
-                sizes = (count, *self.shape, self.block, first.padding)
-                job.append(routines.lay_out_pixels(images[group], shift, scale, maps[0], *sizes))
-                for layer, inputs, outputs in zip(self.convolutions, maps, maps[1:], strict=False):
-                    product = layer.patches(inputs), layer.filters(weights), layer.results(outputs)
-                    job.append(multiply(*product, weights[f"{layer.name}.bias"], relu=True))
+                sizes = (count, *self.shape, self.block, maps[0].border)
+                job.append(routines.lay_out_pixels(images[group], *fixed, maps[0].padded, *sizes))
+                job += [call for step in self.steps for call in step.forward(weights, maps)]
             stage.append(job)
         return stage
 
     def backward(
-        self, weights: Weights, kept: list[Array], delta: Array, gradient: Array
+        self, weights: Weights, kept: list[Map], features: Array, delta: Array, gradient: Array
     ) -> list[Stage]:
-        """From the features' `delta`, already taken through their ReLU, to this torso's part of
-        the `gradient`. Each job sums over its own images, and a last one adds up their sums."""
+        """From the features' `delta` to this torso's part of the `gradient`.
+
+        Each job sums over its own images, and a last one adds up their sums.
+        """
         parts, stage = shares(len(delta), 2 * self.cost), []
         sums = zeros(len(parts), self.layout.size)
         for share, own in zip(parts, sums, strict=True):
-            job = [routines.clear(own, len(own))]
-            reused = [zeros(self.group, *shape) for shape in self.map_shapes[1:]]
+            job, named = [routines.clear(own, len(own))], self.layout.split(own)
+            reused = self.new_maps(self.group)
             for group in self._groups(share):
-                maps = [each[group] for each in kept]
-                deltas = [each[: len(maps[0])] for each in reused] + [self._as_map(delta[group])]
-                job += self._back_through(weights, maps, deltas, self.layout.split(own))
+                maps = [m.of(group) for m in kept] + [self._as_map(features[group])]
+                deltas = [m.of(slice(len(delta[group]))) for m in reused]
+                deltas.append(self._as_map(delta[group]))
+                cleared = {0}
+                for step in reversed(self.steps):
+                    if step.source not in cleared:
+                        below = deltas[step.source].padded
+                        job.append(routines.clear(below, below.size))
+                        cleared.add(step.source)
+                    job += step.backward(weights, maps, deltas, named)
             stage.append(job)
         return [stage, [[sum_rows(Matrix.of(sums), gradient)]]]
-
-    def _back_through(
-        self, weights: Weights, maps: list[Array], deltas: list[Array], gradient: Weights
-    ) -> Job:
-        """`maps` has each convolution's input, and `deltas` the slope at its output."""
-        job = []
-        for index, layer in reversed(list(enumerate(self.convolutions))):
-            inputs, delta = maps[index], layer.results(deltas[index])
-            job.append(multiply(layer.patches(inputs).T, delta, layer.filters(gradient), add=True))
-            job.append(sum_rows(delta, gradient[f"{layer.name}.bias"], add=True))
-            if index:
-                below = deltas[index - 1]
-                job += [
-                    routines.clear(below, below.size),
-                    multiply(delta, layer.filters(weights).T, layer.patches(below), add=True),
-                    routines.relu_backward(below, inputs, 1, below.size, 0),
-                ]
-        return job
 
     def _groups(self, share: slice) -> Iterator[slice]:
         for start in range(share.start, share.stop, self.group):
             yield slice(start, min(start + self.group, share.stop))
 
-    def _as_map(self, features: Array) -> Array:
-        return features.reshape(len(features), *self.convolutions[-1].outputs)
+    def _as_map(self, features: Array) -> Map:
+        return Map(features.reshape(len(features), *self.sizes[-1]), 0)

@@ -39,7 +39,6 @@ class Update(NamedTuple):
     program: Program
     online: Pass
     outputs: tuple[Array, ...]
-    output_gradient: Array
 
 
 class DenseBackend:
@@ -67,12 +66,8 @@ class DenseBackend:
         ]
         self.optimizer = FlatOptimizer(optimizer, layout)
         self._parameters = list(network.parameters())
-        self._tau = zeros(1)
-        widths = [
-            *self.architecture.widths.values(),
-            *(n.outputs for n in self.architecture.linears),
-        ]
-        self._most_rows = max(PREDICTED_FLOATS // sum(widths), 1)
+        self._tau, self.levels = zeros(1), zeros(0, 0)
+        self._most_rows = max(PREDICTED_FLOATS // self.architecture.floats, 1)
         self._predicting = threading.Lock()
         self._prediction = functools.lru_cache(16)(self._record_prediction)
         self._forward = functools.lru_cache(2)(self._record_forward)
@@ -102,6 +97,9 @@ class DenseBackend:
         self._update = update = self._forward(_form(obs), _form(next_obs), double, target_now)
         _fill(update.obs, obs)
         _fill(update.next_obs, next_obs)
+        if self.networks.embedding:
+            self.levels = self.networks.draw_levels(update.online.rows)
+            update.online.set_levels(self.levels)
         update.program.run()
         return update.outputs
 
@@ -113,7 +111,7 @@ class DenseBackend:
         needed = (update.online, list(map(_requires_grad, self._parameters)))
         if needed != self._backward_is_for:
             self._backward, self._backward_is_for = self._record_backward(update), needed
-        update.output_gradient[...] = gradient
+        update.online.output_gradient[...] = gradient
         self._backward.run()
 
     def step(self, lr: float, max_grad_norm: float | None, weight_decay: float = 0.0) -> bool:
@@ -187,13 +185,13 @@ class DenseBackend:
             passes.append(Pass(self.architecture, self.noisy[-1].weights, inputs))
             outputs.append(passes[-1].outputs)
         program = Program(forward(passes))
-        return Update(obs, next_obs, program, online, tuple(outputs), zeros(*online.outputs.shape))
+        return Update(obs, next_obs, program, online, tuple(outputs))
 
     def _record_backward(self, update: Update) -> Program:
         frozen = {name for name, p in self.online.named_parameters() if not p.requires_grad}
         parameters = self.architecture.layout.split(self.flats[ONLINE].vector)
         self.optimizer.train({n: each for n, each in parameters.items() if n not in frozen})
-        stages = update.online.backward(update.output_gradient, self.optimizer.gradient, frozen)
+        stages = update.online.backward(self.optimizer.gradient, frozen)
         gradient = self.architecture.layout.split(self.optimizer.gradient)
         return Program([*stages, self.noisy[ONLINE].backward(gradient)])
 

@@ -6,15 +6,15 @@ from collections.abc import Iterator
 import torch
 from torch import nn
 
-from dqnkit.networks.cnn import CNN, PixelConv
-from dqnkit.networks.layers import Head, NoisyLinear, Rescale
+from dqnkit.networks.cnn import CNN, PixelConv, Residual
+from dqnkit.networks.layers import Head, LevelEmbedding, NoisyLinear, Rescale
 from dqnkit.networks.mlp import MLP
 
 # Modules that do the same in either mode. Setting a mode costs as much as a small layer's work.
 _MODELESS = {
     nn.Sequential, nn.ModuleList, nn.ModuleDict, nn.Identity, nn.Flatten, nn.Linear, nn.Conv2d,
-    nn.LayerNorm, nn.ReLU, nn.LeakyReLU, nn.ELU, nn.GELU, nn.SiLU, nn.Tanh, nn.Sigmoid,
-    MLP, CNN, Head, NoisyLinear, PixelConv, Rescale,
+    nn.MaxPool2d, nn.LayerNorm, nn.ReLU, nn.LeakyReLU, nn.ELU, nn.GELU, nn.SiLU, nn.Tanh,
+    nn.Sigmoid, MLP, CNN, Head, NoisyLinear, PixelConv, Rescale, Residual, LevelEmbedding,
 }  # fmt: skip
 
 

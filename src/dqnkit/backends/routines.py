@@ -3,7 +3,7 @@
 import numpy as np
 
 from dqnkit.backends.program import routine
-from dqnkit.backends.vectors import Pointer, at, scale_square
+from dqnkit.backends.vectors import LANES, Pointer, at, keep_larger, move_where_equal, scale_square
 
 NORM_EPS = 1e-5
 ZERO, ONE = np.float32(0), np.float32(1)
@@ -99,6 +99,85 @@ def normalize_backward(
         mean, along = mean * share, along * share
         for i in range(width):
             line[i] = (line[i] * gain[i] - mean - kept[i] * along) * factor
+
+
+@routine
+def pool(
+    inputs: Pointer, outputs: Pointer, lines: Pointer,
+    count: int, height: int, width: int, channels: int,
+) -> None:  # fmt: skip
+    """The largest in each 3×3 window, at every other place. `lines` has the outputs' rows."""
+    rows = (height + 1) // 2
+    for line in range(count * rows):
+        image, row = divmod(line, rows)
+        for column in range((width + 1) // 2):
+            largest = at(outputs, lines[line] + column * channels)
+            for i in range(channels):
+                largest[i] = -np.inf
+            for y in range(max(2 * row - 1, 0), min(2 * row + 2, height)):
+                for x in range(max(2 * column - 1, 0), min(2 * column + 2, width)):
+                    given = at(inputs, ((image * height + y) * width + x) * channels)
+                    for i in range(0, channels, LANES):
+                        keep_larger(at(given, i), at(largest, i))
+
+
+@routine
+def pool_backward(
+    inputs: Pointer, below: Pointer, outputs: Pointer, lines: Pointer, delta: Pointer,
+    count: int, height: int, width: int, channels: int,
+) -> None:  # fmt: skip
+    """Each window's `delta` is moved to its first largest input, in `below`."""
+    rows = (height + 1) // 2
+    for line in range(count * rows):
+        image, row = divmod(line, rows)
+        for column in range((width + 1) // 2):
+            place = lines[line] + column * channels
+            for y in range(max(2 * row - 1, 0), min(2 * row + 2, height)):
+                for x in range(max(2 * column - 1, 0), min(2 * column + 2, width)):
+                    start = ((image * height + y) * width + x) * channels
+                    for i in range(0, channels, LANES):
+                        given, largest = at(inputs, start + i), at(outputs, place + i)
+                        move_where_equal(given, largest, at(delta, place + i), at(below, start + i))
+
+
+@routine
+def rectify_or_add(
+    source: Pointer, source_lines: Pointer, target: Pointer, target_lines: Pointer,
+    lines: int, width: int, rectifies: int,
+) -> None:  # fmt: skip
+    for line in range(lines):
+        given, into = at(source, source_lines[line]), at(target, target_lines[line])
+        for i in range(width):
+            value = given[i]
+            into[i] = (ZERO if value < 0 else value) if rectifies else into[i] + value
+
+
+@routine
+def modulate(
+    features: Pointer, embedding: Pointer, outputs: Pointer, rows: int, levels: int, width: int
+) -> None:
+    for line in range(rows * levels):
+        own, factors = at(features, line // levels * width), at(embedding, line * width)
+        into = at(outputs, line * width)
+        for i in range(width):
+            into[i] = own[i] * factors[i]
+
+
+@routine
+def modulate_backward(
+    delta: Pointer, features: Pointer, embedding: Pointer, features_delta: Pointer,
+    embedding_delta: Pointer, rows: int, levels: int, width: int,
+) -> None:  # fmt: skip
+    """`delta` is zero wherever a factor is, so the results have passed both factors' ReLUs."""
+    for i in range(rows * width):
+        features_delta[i] = ZERO
+    for line in range(rows * levels):
+        start, slopes = line // levels * width, at(delta, line * width)
+        own, total = at(features, start), at(features_delta, start)
+        factors, into = at(embedding, line * width), at(embedding_delta, line * width)
+        for i in range(width):
+            total[i] += slopes[i] * factors[i]
+            into[i] = slopes[i] * own[i]
 
 
 @routine

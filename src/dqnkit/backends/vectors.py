@@ -95,6 +95,34 @@ def scale_square(
 
 
 @intrinsic
+def keep_larger(_: Any, given: Any, largest: Any) -> Any:
+    """`largest = maximum(largest, given)`, for a vector. A NaN is kept."""
+
+    def generate(_: Any, builder: Any, __: Any, values: Any) -> None:
+        vectors = Vectors(builder)
+        new, old = map(vectors.load, values)
+        is_nan = builder.fcmp_unordered("!=", new, new)
+        wins = builder.or_(builder.fcmp_ordered(">", new, old), is_nan)
+        vectors.store(builder.select(wins, new, old), values[1])
+
+    return numba.void(given, largest), generate
+
+
+@intrinsic
+def move_where_equal(_: Any, first: Any, second: Any, source: Any, target: Any) -> Any:
+    """In the lanes where two vectors are equal, `source` is added to `target` and set to zero."""
+
+    def generate(_: Any, builder: Any, __: Any, values: Any) -> None:
+        vectors = Vectors(builder)
+        first, second, source, target = map(vectors.load, values)
+        moves = builder.fcmp_ordered("==", first, second)
+        vectors.store(builder.select(moves, vectors.zeros, source), values[2])
+        vectors.store(builder.fadd(target, builder.select(moves, source, vectors.zeros)), values[3])
+
+    return numba.void(first, second, source, target), generate
+
+
+@intrinsic
 def flip(_: Any, source: Any, stride: Any, destination: Any, width: Any) -> Any:
     """Transpose `LANES` rows of 4 floats, `stride` apart, into 4 rows that are `width` apart."""
 

@@ -19,6 +19,7 @@ from dqnkit.learning.settings import DeepSettings, LearnerSettings
 from dqnkit.learning.timetable import Timetable
 from dqnkit.replay.batch import Batch, checked
 from dqnkit.replay.replay import Replay
+from dqnkit.rules.implicit import Implicit
 from dqnkit.rules.loss import Loss
 from dqnkit.rules.munchausen import Munchausen
 from dqnkit.rules.rule import Rule, best_actions
@@ -197,7 +198,11 @@ class Learner:
                 now_q, chooser_q, target_q = map(rule.q_values, (*now, chooser, target))
                 unit = self.values.reward_unit
                 batch = self.munchausen.shaped(batch, now_q, chooser_q, target_q, next_action, unit)
-            losses, gradient, errors = rule.compare(online, target, next_action, batch)
+            if isinstance(rule, Implicit):
+                compared = rule.compare_at(backend.levels, online, target, next_action, batch)
+            else:
+                compared = rule.compare(online, target, next_action, batch)
+            losses, gradient, errors = compared
         loss = _weigh(losses, gradient, batch.weight, self.values.gradient_gain)
         if not math.isfinite(loss):
             raise _diverged(f"the loss is {loss}")

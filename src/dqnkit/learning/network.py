@@ -7,6 +7,7 @@ import numpy as np
 from dqnkit.kernels import Array
 from dqnkit.learning.settings import LearnerSettings
 from dqnkit.networks.scaling import Scales
+from dqnkit.rules.implicit import Implicit
 from dqnkit.rules.loss import Loss
 from dqnkit.rules.rule import Rule
 from dqnkit.spaces.actions import Actions
@@ -47,7 +48,8 @@ class QNetwork:
             "network": network, "hidden": hidden, "dueling": dueling, "layer_norm": layer_norm,
         }  # fmt: skip
         shape = (actions.count, self.rule.outputs_per_action)
-        options = NetworkOptions(*shape, dueling, settings.noisy, layer_norm)
+        is_implicit = isinstance(self.rule, Implicit)
+        options = NetworkOptions(*shape, dueling, settings.noisy, layer_norm, is_implicit)
         self.module = build_network(network, hidden, encoder, options, seed)
         self.backend: Backend = choose_backend(
             self.module, encoder, shape, optimizer=settings.optimizer, has_target=has_target,

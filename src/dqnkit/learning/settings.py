@@ -47,13 +47,14 @@ class LearnerSettings(Settings):
     """The network, and how one update changes it.
 
     Args:
-        network: `mlp`, `nature`, `small`, an `nn.Module` or a factory. Default: by the space.
+        network: `mlp`, `nature`, `small`, `impala`, an `nn.Module` or a factory.
+            Default: by the space.
         hidden: Widths of the hidden layers. Default: 128, 128 in an MLP.
         double: Let the online network pick the next action.
         dueling: Give the head a state value. Default: on for built-in networks.
         noisy: Explore with noisy layers. Usually goes with `epsilon=0`.
         layer_norm: Normalise each hidden layer. Default: on for `mlp` and `small`.
-        rule: `Scalar`, `Categorical`, `Quantile`, `Loss` or your own `Rule`.
+        rule: `Scalar`, `Categorical`, `Quantile`, `Implicit`, `Loss` or your own `Rule`.
         munchausen: Widen the gap between the best action and the rest. True, or a `Munchausen`.
         optimizer: `Adam`, `RMSProp`, or any torch optimiser by name, class or factory.
         weight_decay: Each update shrinks the weights, but for biases and norms, by this times lr.

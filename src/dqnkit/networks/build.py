@@ -15,7 +15,7 @@ from dqnkit.networks.mlp import MLP
 from dqnkit.settings.validation import suggest
 from dqnkit.spaces.encoding import VECTOR, Encoder
 
-DEFAULT_HIDDEN = {"mlp": [128, 128], "nature": [512], "small": [128]}
+DEFAULT_HIDDEN = {"mlp": [128, 128], "nature": [512], "small": [128], "impala": [256]}
 NATURE_FROM_SIDE = 64
 
 
@@ -43,6 +43,8 @@ def build_network(
 
 
 def _built_in(name: str, hidden: Any, encoder: Encoder, options: NetworkOptions) -> nn.Module:
+    if options.implicit and not hidden:
+        raise SettingError("rule: implicit needs a hidden layer, whose output its levels multiply")
     rescale = None
     if VECTOR in encoder.shapes:
         rescale = Rescale(math.prod(encoder.shapes[VECTOR]), getattr(torch, encoder.dtype.name))
@@ -59,6 +61,7 @@ def _own(
     network: Any, hidden: Sequence[int] | None, encoder: Encoder, options: NetworkOptions
 ) -> nn.Module:
     asked = {
+        "rule: implicit": options.implicit,
         "hidden": hidden is not None,
         "dueling": options.dueling,
         "layer_norm": options.layer_norm,

@@ -1,6 +1,6 @@
 """Convolutional networks, for images and for dicts that mix images with a vector."""
 
-import itertools
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,7 +22,8 @@ SMALL = {
     13: [(16, 3, 1, 1), (32, 3, 2, 1)],
     1: [(16, 3, 1, 1)],
 }
-TORSOS = {"nature": NATURE, "small": SMALL}
+IMPALA = {1: [(16, 3, 1, 1), (32, 3, 1, 1), (32, 3, 1, 1)]}  # each starts a stage
+TORSOS = {"nature": NATURE, "small": SMALL, "impala": IMPALA}
 
 
 class CNN(nn.Module):
@@ -51,7 +52,7 @@ class CNN(nn.Module):
                     f"network {name} needs images of {min(choices)} pixels a side or more, "
                     f"not {height}×{width}: use network small"
                 )
-            self.torsos.append(torso := _torso(channels, scale, fitting[0]))
+            self.torsos.append(torso := _torso(channels, scale, fitting[0], name == "impala"))
             features += torso(torch.zeros(1, *shapes[key])).numel()
         self.body = options.hidden_layers(features, hidden)
         self.head = Head([features, *hidden][-1], options)
@@ -131,12 +132,33 @@ def _fill_blocks(words: Array, shift: Array, bits: Array) -> None:
                 into[column, i] = value.view(np.int32) >> dropped
 
 
+class Residual(nn.Sequential):
+    """Adds two convolutions to its input, with a ReLU before each."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        for _ in range(2):
+            self.extend([nn.ReLU(), nn.Conv2d(channels, channels, 3, 1, 1)])
+
+    def forward(self, input: Tensor) -> Tensor:
+        return input.add(super().forward(input))
+
+
 def _torso(
-    channels: int, scale: float, convolutions: list[tuple[int, int, int, int]]
+    channels: int, scale: float, convolutions: list[tuple[int, int, int, int]], is_impala: bool
 ) -> nn.Sequential:
-    layers = nn.Sequential(PixelConv(scale, channels, *convolutions[0]), nn.ReLU(inplace=True))
-    for (before, *_), (filters, size, stride, padding) in itertools.pairwise(convolutions):
-        layers.extend([nn.Conv2d(before, filters, size, stride, padding), nn.ReLU(inplace=True)])
+    """In Impala's, a max-pool and two residual blocks follow each one (Espeholt et al., 2018)."""
+    layers = nn.Sequential()
+    for convolution in convolutions:
+        kind = nn.Conv2d if layers else functools.partial(PixelConv, scale)
+        layers.append(kind(channels, *convolution))
+        channels = convolution[0]
+        if is_impala:
+            layers.extend([nn.MaxPool2d(3, 2, 1), Residual(channels), Residual(channels)])
+        else:
+            layers.append(nn.ReLU(inplace=True))
+    if is_impala:
+        layers.append(nn.ReLU())
     for weight in layers.parameters():
         if weight.ndim == 4:
             weight.data = weight.data.contiguous(memory_format=torch.channels_last)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+COSINES = 64  # that stand for a level
 NO_LIMIT = torch.finfo(torch.float32).max
 
 
@@ -20,17 +21,20 @@ class NetworkOptions:
     dueling: bool = False
     noisy: bool = False
     layer_norm: bool = False
+    implicit: bool = False  # the atoms are quantiles at levels that the network takes in
 
     def linear(self, inputs: int, outputs: int) -> nn.Linear:
         return (NoisyLinear if self.noisy else nn.Linear)(inputs, outputs)
 
     def hidden_layers(self, inputs: int, widths: Sequence[int]) -> nn.Sequential:
         layers = nn.Sequential()
-        for width in widths:
+        for index, width in enumerate(widths):
             layers.append(self.linear(inputs, width))
             if self.layer_norm:
                 layers.append(nn.LayerNorm(width))
             layers.append(nn.ReLU())
+            if self.implicit and not index:
+                layers.append(LevelEmbedding(width, self.atoms))
             inputs = width
         return layers
 
@@ -54,6 +58,28 @@ class NoisyLinear(nn.Linear):
             return mean
         before, after = self.noise.split([self.in_features, self.out_features])
         return mean + F.linear(input * before, self.weight_sigma, self.bias_sigma).mul(after)
+
+
+class LevelEmbedding(nn.Module):
+    """IQN's layer: (batch, width) features times an embedding of each level, which is a number
+    between 0 and 1 (Dabney et al., 2018). It gives (batch, levels, width).
+
+    A backend lends it random `levels` for each row of an update. Otherwise they are evenly spaced.
+    """
+
+    def __init__(self, width: int, count: int) -> None:
+        super().__init__()
+        self.linear, self.count = nn.Linear(COSINES, width), count
+        self.levels: Tensor | None = None
+
+    @property
+    def midpoints(self) -> Tensor:
+        return (torch.arange(self.count) + 0.5).to(self.linear.weight) / self.count
+
+    def forward(self, features: Tensor) -> Tensor:
+        levels = self.midpoints if self.levels is None else self.levels
+        cosines = torch.cos(levels[..., None] * (math.pi * torch.arange(COSINES).to(levels)))
+        return features[:, None] * F.relu(self.linear(cosines))
 
 
 class Rescale(nn.Module):
@@ -90,13 +116,16 @@ class Head(nn.Module):
     def __init__(self, features: int, options: NetworkOptions) -> None:
         super().__init__()
         self.options = options
-        self.linear = options.linear(features, (options.actions + options.dueling) * options.atoms)
+        atoms = 1 if options.implicit else options.atoms  # there, each level has its own features
+        self.linear = options.linear(features, (options.actions + options.dueling) * atoms)
         self.register_buffer("scale", torch.ones(1))
 
     def forward(self, features: Tensor) -> Tensor:
         # Always float32: actions often differ by less than bfloat16 can tell.
         with torch.autocast(features.device.type, enabled=False):
-            outputs: Tensor = self.linear(features.float()).unflatten(1, (-1, self.options.atoms))
+            outputs: Tensor = self.linear(features.float())
+        is_implicit, atoms = self.options.implicit, self.options.atoms
+        outputs = outputs.transpose(1, 2) if is_implicit else outputs.unflatten(1, (-1, atoms))
         if self.options.dueling:
             advantages, value = outputs.split([self.options.actions, 1], dim=1)
             outputs = value + advantages - advantages.mean(dim=1, keepdim=True)

@@ -35,15 +35,15 @@ class Quantile(Rule):
     def compare(
         self, online: Array, target: Array, next_action: Array, batch: Batch
     ) -> tuple[Array, ...]:
-        return _compare(
-            online,
-            target,
-            next_action,
-            batch.action,
-            batch.reward,
-            batch.discount,
-            np.float32(self.kappa),
-        )
+        midpoints = ((np.arange(self.quantiles) + 0.5) / self.quantiles).astype(np.float32)
+        return self.compare_at(midpoints[None], online, target, next_action, batch)
+
+    def compare_at(
+        self, levels: Array, online: Array, target: Array, next_action: Array, batch: Batch
+    ) -> tuple[Array, ...]:
+        """The same, where `online` stands for these `levels`: a row for all, or one for each."""
+        steps = batch.action, batch.reward, batch.discount
+        return _compare(levels, online, target, next_action, *steps, np.float32(self.kappa))
 
 
 @kernel
@@ -57,6 +57,7 @@ def _means(outputs: Array) -> Array:
 
 @kernel
 def _compare(
+    levels: Array,
     online: Array,
     target: Array,
     next_action: Array,
@@ -66,7 +67,7 @@ def _compare(
     kappa: np.float32,
 ) -> tuple[Array, ...]:
     count = online.shape[2]
-    losses, gradient = np.empty_like(reward), np.zeros_like(online)
+    losses, gradient = np.empty_like(reward), np.zeros(online.shape, np.float32)
     td_target = np.empty(count, np.float32)
     for row in range(len(online)):
         goes_on = discount[row] > 0 and next_action[row] != NO_ACTION
@@ -75,7 +76,7 @@ def _compare(
             td_target[other] = reward[row] + later
         total = np.float32(0)
         for index in range(count):
-            level, predicted = np.float32((index + 0.5) / count), online[row, action[row], index]
+            level, predicted = levels[row % len(levels), index], online[row, action[row], index]
             pull = np.float32(0)
             for other in range(count):
                 error = predicted - td_target[other]
