@@ -1,13 +1,10 @@
 """The same training work, set up in each library. Each function gives `learn(steps)`."""
 
-import copy
-import random
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import gymnasium as gym
-import numpy as np
 
 Learn = Callable[[int], object]
 EPSILON, GAMMA, CLIP = 0.05, 0.99, 10.0
@@ -20,7 +17,7 @@ class Work:
     peers: tuple[str, ...] = ("sb3",)
     env: str = "CartPole-v1"
     hidden: tuple[int, ...] = (64, 64)
-    network: str = "mlp"  # or nature or small; or tanh, which we get as a user's nn.Module
+    network: str = "mlp"  # or a CNN's name; or tanh, which we get as a user's nn.Module
     batch: int = 64
     train_every: int = 4
     gradient_steps: int = 1
@@ -31,10 +28,32 @@ class Work:
     n_envs: int = 1
     warmup: int = 1000
     rainbow: bool = False
+    levels: int = 0  # IQN's
+    munchausen: bool = False
     chunk: int = 512  # steps for each call of `learn`
 
 
 def dqnkit(work: Work) -> Learn:
+    return _agent(work).learn
+
+
+def ask_tell(work: Work) -> Learn:
+    """dqnkit, in a loop that the user owns."""
+    env = _make(work.env)
+    agent, (obs, _) = _agent(work), env.reset(seed=0)
+
+    def learn(steps: int) -> None:
+        nonlocal obs
+        for _ in range(steps):
+            obs, reward, terminated, truncated, _ = env.step(agent.ask(obs))
+            agent.tell(reward, obs, terminated, truncated)
+            if terminated or truncated:
+                obs, _ = env.reset()
+
+    return learn
+
+
+def _agent(work: Work) -> Any:
     import dqnkit as dq
 
     settings: dict[str, Any] = {"double": False, "dueling": False, "n_step": 1, "epsilon": EPSILON}
@@ -43,16 +62,24 @@ def dqnkit(work: Work) -> Learn:
         settings = {"double": True, "dueling": True, "n_step": 3, "noisy": True, "epsilon": 0}
         settings |= {"rule": dq.Categorical(0, 100, 51), "replay": dq.Prioritized(work.capacity)}
     if work.network == "tanh":
-        settings["network"] = lambda shape, outputs: _mlp(shape[0], work.hidden, outputs, "Tanh")
+        from plain_torch import mlp
+
+        settings["network"] = lambda shape, outputs: mlp(shape[0], work.hidden, outputs, "Tanh")
     elif work.network == "mlp":
         settings["hidden"] = work.hidden
+    else:
+        settings["network"] = work.network
+    if work.levels:
+        settings["rule"] = dq.Implicit(work.levels)
+    if work.munchausen:
+        settings["munchausen"] = True
     env = (lambda: _make(work.env)) if work.network == "small" else work.env
     return dq.DQN(
         env, batch_size=work.batch, train_every=work.train_every, lr=work.lr, gamma=GAMMA,
         gradient_steps=work.gradient_steps, target_every=work.target_every, tau=work.tau,
         warmup=work.warmup, max_grad_norm=None if work.rainbow else CLIP, n_envs=work.n_envs,
         layer_norm=False, device="cpu", seed=0, **settings,
-    ).learn  # fmt: skip
+    )  # fmt: skip
 
 
 def sb3(work: Work) -> Learn:
@@ -137,54 +164,9 @@ def rejax(work: Work) -> Learn:
 
 
 def hand_loop(work: Work) -> Learn:
-    """What a careful person writes in plain torch."""
-    import torch
+    import plain_torch
 
-    env = _make(work.env)
-    size, actions = env.observation_space.shape[0], env.action_space.n
-    online = _mlp(size, work.hidden, actions, "ReLU")
-    target = copy.deepcopy(online)
-    optimizer = torch.optim.Adam(online.parameters(), work.lr, fused=True)
-    before, after = np.zeros((2, work.capacity, size), np.float32)
-    reward, discount = np.zeros((2, work.capacity), np.float32)
-    taken = np.zeros((work.capacity, 1), np.int64)
-    rng, (obs, _), step = np.random.default_rng(0), env.reset(seed=0), 0
-
-    def update() -> None:
-        rows = rng.integers(min(step, work.capacity), size=work.batch)
-        s, a, r, d, n = (
-            torch.from_numpy(x[rows]) for x in (before, taken, reward, discount, after)
-        )
-        with torch.no_grad():
-            wanted = r + d * target(n).amax(1)
-        loss = torch.nn.functional.huber_loss(online(s).gather(1, a).squeeze(1), wanted)
-        optimizer.zero_grad()
-        loss.backward()
-        torch.nn.utils.clip_grad_norm_(online.parameters(), CLIP, foreach=True)
-        optimizer.step()
-
-    def learn(steps: int) -> None:
-        nonlocal obs, step
-        for _ in range(steps):
-            if step < work.warmup or random.random() < EPSILON:
-                action = random.randrange(actions)
-            else:
-                with torch.inference_mode():
-                    action = int(online(torch.from_numpy(obs)).argmax())
-            row = step % work.capacity
-            before[row], taken[row] = obs, action
-            obs, reward[row], terminated, truncated, _ = env.step(action)
-            after[row], discount[row] = obs, GAMMA * (not terminated)
-            if terminated or truncated:
-                obs, _ = env.reset()
-            step += 1
-            if step > work.warmup and step % work.train_every == 0:
-                for _ in range(work.gradient_steps):
-                    update()
-            if step % work.target_every == 0:
-                target.load_state_dict(online.state_dict())
-
-    return learn
+    return plain_torch.learner(work, _make(work.env))
 
 
 def tianshou(work: Work) -> Learn:
@@ -230,14 +212,10 @@ def _make(name: str) -> Any:
         from minatar.gym import BaseEnv
 
         return BaseEnv(name.removeprefix("MinAtar/"), use_minimal_action_set=True)
+    if "NoFrameskip" in name:
+        import ale_py  # noqa: F401
+
+        return gym.wrappers.FrameStackObservation(
+            gym.wrappers.AtariPreprocessing(gym.make(name)), 4
+        )
     return gym.make(name)
-
-
-def _mlp(inputs: int, hidden: tuple[int, ...], outputs: int, activation: str) -> Any:
-    from torch import nn
-
-    layers = nn.Sequential()
-    for width in hidden:
-        layers.extend([nn.Linear(inputs, width), getattr(nn, activation)()])
-        inputs = width
-    return layers.append(nn.Linear(inputs, outputs))

@@ -1,6 +1,6 @@
 """Times single parts.
 
-`python scripts/benchmarks/parts.py [replay|act|startup|checkpoint|soak ...]`.
+`python scripts/benchmarks/parts.py [replay|act|products|startup|first_run|checkpoint|soak ...]`.
 
 `replay` and `act` need the `bench` extra.
 """
@@ -42,19 +42,17 @@ def replay() -> None:
     """A prioritised sample of 64 and its priority update, from a million rows of 37 floats."""
     from cpprb import PrioritizedReplayBuffer
 
-    from dqnkit.spaces.step_batch import STARTED, STEPPED, StepBatch
-
-    size, lanes, rng = 1_000_000, 1000, np.random.default_rng(0)
+    size, chunk, rng = 1_000_000, 1000, np.random.default_rng(0)
     space = gym.spaces.Box(-1, 1, (37,))
-    ours = dq.Replay(space, gym.spaces.Discrete(4), dq.Prioritized(size), n_envs=lanes)
+    ours = dq.Replay(space, gym.spaces.Discrete(4), dq.Prioritized(size))
     columns = {"obs": {"shape": 37}, "act": {"dtype": np.int64}, "rew": {}, "done": {}}
     theirs = PrioritizedReplayBuffer(size, columns | {"next_obs": {"shape": 37}}, alpha=0.6)
-    tick, zeros = StepBatch(ours.encoder, ours.actions, lanes), np.zeros(lanes, np.int64)
-    for step in range(size // lanes + 1):
-        obs = rng.random((lanes, 37), np.float32)
-        tick.writer.write_all(obs)
-        tick.events[:] = STEPPED if step else STARTED
-        ours.record(zeros, tick)
+    zeros = np.zeros(chunk, np.int64)
+    ours.start(space.sample())
+    for _ in range(size // chunk):
+        obs = rng.random((chunk, 37), np.float32)
+        for each in obs:
+            ours.add(0, 0.0, each, False, False)
         theirs.add(obs=obs, act=zeros, rew=zeros, done=zeros, next_obs=obs)
     errors = rng.random(64, np.float32)
     mine, other = in_turns(
@@ -100,6 +98,61 @@ def startup() -> None:
         number=1,
         rounds=3,
     )
+
+
+def first_run() -> None:
+    """`dqnkit train` to its end, with no kernel compiled yet and then with all of them cached."""
+    for config in (["cartpole"], ["pong", "train.steps=6000", "train.eval_every=null"]):
+        with tempfile.TemporaryDirectory() as folder:
+            env, seconds = os.environ | {"NUMBA_CACHE_DIR": f"{folder}/kernels"}, []
+            for run in ("first", "second"):
+                command = [
+                    sys.executable,
+                    "-m",
+                    "dqnkit",
+                    "train",
+                    *config,
+                    "--out",
+                    f"{folder}/{run}",
+                ]
+                start = time.perf_counter()
+                subprocess.run(command, env=env, check=True, capture_output=True)
+                seconds.append(time.perf_counter() - start)
+        first, second = seconds
+        print(f"{config[0]}: {first:.1f} s, then {second:.1f} s: {first / second:.1f}×")
+
+
+def products() -> None:
+    """The dense backend's product beside numpy's BLAS, in billions of multiplications a second.
+
+    Run it with `OMP_NUM_THREADS=1`. No product is repeated soon enough for its zeros to be learned.
+    """
+    from dqnkit.backends.matmul import Matrix, multiply
+    from dqnkit.backends.program import Program, zeros
+
+    rng = np.random.default_rng(0)
+    shapes = [(6400, 36, 16), (64, 128, 128), (1568, 576, 64), (64, 1600, 128), (32, 3136, 512)]
+    for rows, inner, columns in [*shapes, (1, 3136, 512), (256, 1024, 1024), (1000, 2000, 3000)]:
+        count = max(min(10**8 // (rows * inner * columns), 16), 1)
+        lefts, right, product = (
+            zeros(count, rows, inner),
+            zeros(inner, columns),
+            zeros(rows, columns),
+        )
+        lefts[:], right[:] = rng.normal(size=lefts.shape), rng.normal(size=right.shape)
+        calls = [multiply(*map(Matrix.of, (left, right, product))) for left in lefts]
+        ours = Program([[calls]]).run
+
+        def blas(arrays: tuple = (lefts, right, product)) -> None:
+            for left in arrays[0]:
+                np.matmul(left, *arrays[1:])
+
+        speeds = []
+        for call, density in [(blas, 1), (ours, 1), (ours, 0.5), (ours, 0.2)]:
+            lefts[:] = rng.normal(size=lefts.shape) * (rng.random(lefts.shape) < density)
+            speeds.append(lefts.size * columns / min(timeit.repeat(call, number=1, repeat=9)) / 1e9)
+        report = "BLAS {:.0f}; ours {:.0f}; with half zeros {:.0f}; with four fifths {:.0f}"
+        print(f"{rows} × {inner} × {columns}:", report.format(*speeds))
 
 
 class Noise(gym.Env):
@@ -173,6 +226,9 @@ def soak() -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (replay, act, startup, checkpoint, soak)}
+    parts = {
+        part.__name__: part
+        for part in (replay, act, products, startup, first_run, checkpoint, soak)
+    }
     for name in sys.argv[1:] or parts:
         parts[name]()

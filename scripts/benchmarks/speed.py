@@ -53,6 +53,13 @@ WORKS = {
     "16-envs": Work(n_envs=16, train_every=16),
     "discrete": Work(env="FrozenLake8x8-v1"),
     "taxi": Work(env="Taxi-v4"),
+    "ask-tell": Work(("ask_tell",)),
+    "implicit": Work(("hand_loop",), hidden=(128, 128), levels=8),
+    "munchausen": Work(("hand_loop",), hidden=(128, 128), munchausen=True),
+    "impala": Work(
+        ("hand_loop",), env="PongNoFrameskip-v4", network="impala", batch=32, lr=1e-4,
+        capacity=10_000, warmup=100, chunk=16,
+    ),
     "own-small": Work(network="tanh"),
     "own-large": Work(network="tanh", hidden=(1024, 1024), batch=256, warmup=256, chunk=64),
 }  # fmt: skip
