@@ -147,3 +147,12 @@ def test_inputs_of_another_size_are_refused():
         learner_on("dense", pixels(9, 8, 4)).backend.predict(np.zeros((1, 4, 8, 9)))
     with pytest.raises(SettingError, match=r"the inputs \['a', 'b', 'vector'\], not \['a'\]"):
         learner_on("dense", MIXED).backend.predict({"a": np.zeros((1, 1, 14, 15))})
+
+
+def test_a_pixel_at_the_end_of_float32_overflows_nothing():
+    space = spaces.Box(0, 1, (16, 16, 1))
+    batch = random_batch(np.random.default_rng(0), space)
+    batch.obs[0, 0, 3, 4], batch.next_obs[1, 0, 9, 9] = 3e38, -3e38
+    ours, theirs = (learner.update(batch) for learner in pair(space))
+    assert np.isfinite(ours).all()
+    np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-5)

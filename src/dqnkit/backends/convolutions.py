@@ -59,7 +59,7 @@ class Convolution(NamedTuple):
 
     def backward(self, weights: Weights, maps: list[Map], deltas: list[Map], sums: Weights) -> Job:
         delta = Matrix.of(deltas[self.target].inside, 3)
-        job = [_through_relu(deltas[self.target], maps[self.target])] if self.relu else []
+        job = _through_relu(self.target, maps, deltas) if self.relu else []
         job.append(multiply(self._patches(maps).T, delta, self._filters(sums), add=True))
         job.append(sum_rows(delta, sums[f"{self.name}.bias"], add=True))
         if self.source:  # the pixels need no delta
@@ -103,12 +103,15 @@ class Copy(NamedTuple):
         return [_copy(maps[self.source], maps[self.target], self.relu)]
 
     def backward(self, weights: Weights, maps: list[Map], deltas: list[Map], sums: Weights) -> Job:
-        job = [_through_relu(deltas[self.target], maps[self.target])] if self.relu else []
+        job = _through_relu(self.target, maps, deltas) if self.relu else []
         return [*job, _copy(deltas[self.target], deltas[self.source], False)]
 
 
-def _through_relu(delta: Map, outputs: Map) -> Call:
-    return routines.relu_backward(delta.padded, outputs.padded, 1, delta.padded.size, 0)
+def _through_relu(target: int, maps: list[Map], deltas: list[Map]) -> Job:
+    if target == len(maps) - 1:  # the linear layer that reads the features has done it
+        return []
+    delta = deltas[target].padded
+    return [routines.relu_backward(delta, maps[target].padded, 1, delta.size, 0)]
 
 
 def _copy(source: Map, target: Map, relu: bool) -> Call:

@@ -34,6 +34,9 @@ TALL = 6  # rows of a tile that is two vectors wide: its sums fill most of AVX2'
 BAND = TALL * BLOCK  # rows that share one copy of a panel
 PANEL_FLOATS = BLOCK * PANEL
 WORTH_A_COPY = 4 * BLOCK  # uses of a panel's rows
+# Times, in multiplications of a vector: a row by itself, for each of its entries and once; and the
+# search for a row's zeros, which rests for some blocks after one where it did not pay.
+LONE_ENTRY, LONE_ROW, LOOK = 9, 40, 20
 ADD, RELU, LEFT_TRANSPOSED = 1, 2, 4
 
 
@@ -106,19 +109,19 @@ def _multiply(
         band, height = at(left_rows, top), min(BAND, rows - top)
         for first in range(0, inner, BLOCK):
             block, depth = at(left_columns, first), min(BLOCK, inner - first)
-            if unlooked > 0 or depth < 16 or columns <= LANES // 2:  # it would not pay
+            looks = unlooked <= 0 and depth >= 16 and columns > LANES // 2
+            if looks:
+                uses = _mark(left, band, height, block, depth, options & LEFT_TRANSPOSED, used)
+            else:
                 uses, unlooked = height * depth, unlooked - 1
                 for row in range(height):
                     used[row] = -1 if depth == BLOCK else (1 << depth) - 1
-            else:
-                uses = _mark(left, band, height, block, depth, options & LEFT_TRANSPOSED, used)
-                unlooked = 7 if 16 * uses > 15 * height * depth else 0
 
             is_adding = first > 0 or options & ADD != 0
             is_floored = first + depth == inner and options & RELU != 0
             if is_adding and not is_floored and not uses:
                 continue
-            lines = at(right_rows, first)
+            lines, saved = at(right_rows, first), 0
             is_plain = right_stride == 1 and lines[depth - 1] - lines[0] == (depth - 1) * columns
             for start in range(0, columns, PANEL):
                 width = min(PANEL, columns - start)
@@ -127,31 +130,36 @@ def _multiply(
                     panel, stride = copy, (width + LANES - 1) & -LANES
                     source = at(right, start * right_stride)
                     _copy(source, lines, right_stride, depth, width, copy, stride)
-                _multiply_panel(
-                    left, band, block, used, height, panel, stride, width,
+                saved += _multiply_panel(
+                    left, band, block, used, height, depth, panel, stride, width,
                     product, at(product_rows, top), at(product_columns, start),
                     at(bias, start), is_adding, is_floored,
                 )  # fmt: skip
+            if looks and saved < LOOK * height:
+                unlooked = 7
 
 
 @lean_kernel
 def _multiply_panel(
-    left: Pointer, band: Pointer, block: Pointer, used: Pointer, height: int,
+    left: Pointer, band: Pointer, block: Pointer, used: Pointer, height: int, depth: int,
     panel: Pointer, stride: int, width: int, product: Pointer, rows: Pointer, columns: Pointer,
     bias: Pointer, is_adding: bool, is_floored: bool,
-) -> None:  # fmt: skip
+) -> int:  # fmt: skip
     """Each few rows go in tall tiles, which skip only the zeros that they all have, or else one
-    by one."""
+    by one. Gives the time that skipping saved."""
     floor = np.float32(0 if is_floored else -np.inf)
     vectors = 8 if width == PANEL else 4  # of a lone row's tile
+    saved = 0
     for row in range(0, height, TALL):
         count, union, total = min(TALL, height - row), 0, 0
         for each in range(row, row + count):
             union |= used[each]
             total += count_bits(used[each])
+        alone, together = LONE_ENTRY * total + LONE_ROW * count, TALL * vectors * count_bits(union)
+        is_sparse = alone < together and width >= vectors * LANES
+        saved += TALL * vectors * depth - (alone if is_sparse else together)
         if is_adding and not is_floored and not union:
             continue
-        is_sparse = 9 * total + 40 * count < 6 * vectors * count_bits(union)  # in half cycles
         column = 0
         while column < width:
             right = (at(panel, column), stride, width - column)
@@ -178,6 +186,7 @@ def _multiply_panel(
             else:
                 tile(TALL, 1, union, factors, right, results, finish)
                 column += LANES
+    return saved * width // (vectors * LANES)
 
 
 @lean_kernel

@@ -3,7 +3,8 @@
 import numpy as np
 
 from dqnkit.backends.program import routine
-from dqnkit.backends.vectors import LANES, Pointer, at, keep_larger, move_where_equal, scale_square
+from dqnkit.backends.vectors import LANES, Pointer, at, pool_window, scale_square, unpool_window
+from dqnkit.kernels import lean_kernel
 
 NORM_EPS = 1e-5
 ZERO, ONE = np.float32(0), np.float32(1)
@@ -107,18 +108,16 @@ def pool(
     count: int, height: int, width: int, channels: int,
 ) -> None:  # fmt: skip
     """The largest in each 3×3 window, at every other place. `lines` has the outputs' rows."""
-    rows = (height + 1) // 2
-    for line in range(count * rows):
-        image, row = divmod(line, rows)
+    for line in range(count * ((height + 1) // 2)):
+        image, row = divmod(line, (height + 1) // 2)
+        given, rows = (
+            at(inputs, image * height * width * channels),
+            _around(row, height, width * channels),
+        )
         for column in range((width + 1) // 2):
-            largest = at(outputs, lines[line] + column * channels)
-            for i in range(channels):
-                largest[i] = -np.inf
-            for y in range(max(2 * row - 1, 0), min(2 * row + 2, height)):
-                for x in range(max(2 * column - 1, 0), min(2 * column + 2, width)):
-                    given = at(inputs, ((image * height + y) * width + x) * channels)
-                    for i in range(0, channels, LANES):
-                        keep_larger(at(given, i), at(largest, i))
+            columns, place = _around(column, width, channels), lines[line] + column * channels
+            for i in range(0, channels, LANES):
+                pool_window(at(given, i), rows, columns, at(outputs, place + i))
 
 
 @routine
@@ -126,18 +125,23 @@ def pool_backward(
     inputs: Pointer, below: Pointer, outputs: Pointer, lines: Pointer, delta: Pointer,
     count: int, height: int, width: int, channels: int,
 ) -> None:  # fmt: skip
-    """Each window's `delta` is moved to its first largest input, in `below`."""
-    rows = (height + 1) // 2
-    for line in range(count * rows):
-        image, row = divmod(line, rows)
+    """Each window's `delta` is added at its first largest input, in `below`."""
+    for line in range(count * ((height + 1) // 2)):
+        image, row = divmod(line, (height + 1) // 2)
+        start, rows = image * height * width * channels, _around(row, height, width * channels)
         for column in range((width + 1) // 2):
-            place = lines[line] + column * channels
-            for y in range(max(2 * row - 1, 0), min(2 * row + 2, height)):
-                for x in range(max(2 * column - 1, 0), min(2 * column + 2, width)):
-                    start = ((image * height + y) * width + x) * channels
-                    for i in range(0, channels, LANES):
-                        given, largest = at(inputs, start + i), at(outputs, place + i)
-                        move_where_equal(given, largest, at(delta, place + i), at(below, start + i))
+            columns, place = _around(column, width, channels), lines[line] + column * channels
+            for i in range(0, channels, LANES):
+                given, largest = at(inputs, start + i), at(outputs, place + i)
+                unpool_window(
+                    given, rows, columns, largest, at(delta, place + i), at(below, start + i)
+                )
+
+
+@lean_kernel
+def _around(place: int, side: int, stride: int) -> tuple[int, int, int]:
+    """The offsets of a window along one axis. At an edge one is repeated, which changes nothing."""
+    return max(2 * place - 1, 0) * stride, 2 * place * stride, min(2 * place + 1, side - 1) * stride
 
 
 @routine

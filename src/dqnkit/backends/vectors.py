@@ -12,6 +12,8 @@ from llvmlite import binding, ir
 from numba.core import cgutils
 from numba.extending import intrinsic as numba_intrinsic
 
+from dqnkit.networks.cnn import BRIGHTEST
+
 Pointer: TypeAlias = Any  # to an array's first entry. It is indexed flat, and nothing is checked
 
 _ASKED = cast(Any, numba.config).CPU_FEATURES
@@ -89,37 +91,49 @@ def scale_square(
         if pixels.dtype == numba.uint8:
             square = builder.uitofp(square, vectors.type)
         shifted = builder.fsub(square, vectors.repeat(shift))
-        vectors.store(builder.fmul(shifted, vectors.repeat(scale)), destination)
+        scaled = builder.fmul(shifted, vectors.repeat(scale))
+        if pixels.dtype != numba.uint8:
+            for sign, beyond in ((1, ">"), (-1, "<")):
+                bound = vectors.repeat(FLOAT(sign * BRIGHTEST))
+                scaled = builder.select(builder.fcmp_ordered(beyond, scaled, bound), bound, scaled)
+        vectors.store(scaled, destination)
 
     return numba.void(side, pixels, numba.int64, numba.float32, numba.float32, floats), generate
 
 
 @intrinsic
-def keep_larger(_: Any, given: Any, largest: Any) -> Any:
-    """`largest = maximum(largest, given)`, for a vector. A NaN is kept."""
+def pool_window(_: Any, inputs: Any, rows: Any, columns: Any, largest: Any) -> Any:
+    """The largest of the vectors at each sum of offsets from two tuples. A NaN is kept."""
 
     def generate(_: Any, builder: Any, __: Any, values: Any) -> None:
         vectors = Vectors(builder)
-        new, old = map(vectors.load, values)
-        is_nan = builder.fcmp_unordered("!=", new, new)
-        wins = builder.or_(builder.fcmp_ordered(">", new, old), is_nan)
-        vectors.store(builder.select(wins, new, old), values[1])
+        best, *others = (vectors.load(place) for place in _window(builder, *values[:3]))
+        for other in others:
+            is_nan = builder.fcmp_unordered("!=", other, other)
+            wins = builder.or_(builder.fcmp_ordered(">", other, best), is_nan)
+            best = builder.select(wins, other, best)
+        vectors.store(best, values[3])
 
-    return numba.void(given, largest), generate
+    return numba.void(inputs, rows, columns, largest), generate
 
 
 @intrinsic
-def move_where_equal(_: Any, first: Any, second: Any, source: Any, target: Any) -> Any:
-    """In the lanes where two vectors are equal, `source` is added to `target` and set to zero."""
+def unpool_window(
+    _: Any, inputs: Any, rows: Any, columns: Any, largest: Any, delta: Any, below: Any
+) -> Any:
+    """Each lane of `delta` is added to `below`, at the window's first input that is `largest`."""
 
     def generate(_: Any, builder: Any, __: Any, values: Any) -> None:
         vectors = Vectors(builder)
-        first, second, source, target = map(vectors.load, values)
-        moves = builder.fcmp_ordered("==", first, second)
-        vectors.store(builder.select(moves, vectors.zeros, source), values[2])
-        vectors.store(builder.fadd(target, builder.select(moves, source, vectors.zeros)), values[3])
+        best, slope = map(vectors.load, values[3:5])
+        given, targets = (_window(builder, values[which], *values[1:3]) for which in (0, 5))
+        for place, target in zip(given, targets, strict=True):
+            is_best = builder.fcmp_ordered("==", vectors.load(place), best)
+            moved = builder.select(is_best, slope, vectors.zeros)
+            vectors.store(builder.fadd(vectors.load(target), moved), target)
+            slope = builder.select(is_best, vectors.zeros, slope)
 
-    return numba.void(first, second, source, target), generate
+    return numba.void(inputs, rows, columns, largest, delta, below), generate
 
 
 @intrinsic
@@ -265,6 +279,11 @@ def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
 
 def _rows(builder: Any, first: Any, stride: Any, count: int) -> list[Any]:
     return [builder.gep(first, [builder.mul(INT64(row), stride)]) for row in range(count)]
+
+
+def _window(builder: Any, floats: Any, rows: Any, columns: Any) -> list[Any]:
+    rows, columns = (cgutils.unpack_tuple(builder, each) for each in (rows, columns))
+    return [builder.gep(floats, [builder.add(row, column)]) for row in rows for column in columns]
 
 
 def _shuffle(builder: Any, first: Any, second: Any, order: list[int]) -> Any:

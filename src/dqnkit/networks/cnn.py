@@ -23,6 +23,7 @@ SMALL = {
     1: [(16, 3, 1, 1)],
 }
 IMPALA = {1: [(16, 3, 1, 1), (32, 3, 1, 1), (32, 3, 1, 1)]}  # each starts a stage
+BRIGHTEST = 1e6  # a scaled pixel is held to this, so that a "no data" of 3e38 overflows nothing
 TORSOS = {"nature": NATURE, "small": SMALL, "impala": IMPALA}
 
 
@@ -105,6 +106,8 @@ class PixelConv(nn.Conv2d):
             return torch.from_numpy(bits).view(torch.bfloat16 if is_short else torch.float32)
         pixels = images[:, :, : rows * block, : columns * block].to(self.weight.dtype)
         shifted = pixels - self.shift.view(-1, 1, 1)
+        if images.dtype not in (torch.uint8, torch.bool):
+            shifted = shifted.clamp(-BRIGHTEST / self.scale, BRIGHTEST / self.scale)
         blocks = shifted.reshape(batch, channels, rows, block, columns, block)
         return blocks.permute(0, 2, 4, 1, 3, 5).reshape(batch, rows, columns, -1)
 
