@@ -57,7 +57,14 @@ class Agent:
         self.policy.envs = envs
         self._ask_tell = AskTell(core, reward)
         self._loop = Loop(envs, core, settings.seed) if envs else None
-        self._evaluator = Evaluator(encoder, self.actions, settings.gamma, settings.seed, envs)
+        self._evaluator = Evaluator(
+            encoder,
+            self.actions,
+            settings.gamma,
+            settings.seed,
+            envs,
+            breaks_loops=settings.break_loops,
+        )
         self.loaded_from: Path | None = None  # the checkpoint, which it may always replace
         self._budget = 0  # the step that the last `learn` aimed for; several envs may pass it
         log.info("%s", core.describe())

@@ -28,6 +28,7 @@ CHANGEABLE = {
     "double", "gamma", "lr", "batch_size", "max_grad_norm", "warmup", "train_every",
     "gradient_steps", "target_every", "tau", "epsilon", "exploration", "patience", "workers",
     "device", "precision", "eval_env", "munchausen", "weight_decay", "random_shift",
+    "break_loops",
 }  # fmt: skip
 
 
@@ -94,6 +95,7 @@ def load_policy(path: PathLike, **parts: Any) -> Policy:
         actions = Actions(space_from_data(spaces["action"]), spaces["buttons"])
         values = settings.q_function(encoder, actions)
         values.set_weights(file.read("weights"))
+        saved["break_loops"] = given.get("break_loops", saved["break_loops"])
         return Policy(encoder, actions, values, saved, file.read("statistics"))
 
 

@@ -11,6 +11,7 @@ from dqnkit.envs.source import EnvSource
 from dqnkit.errors import EnvError
 from dqnkit.kernels import Array
 from dqnkit.learning.actor import Actor, QFunction
+from dqnkit.learning.loops import LoopBreaker
 from dqnkit.rules.rule import best_actions
 from dqnkit.spaces.actions import Actions
 from dqnkit.spaces.encoding import Encoder
@@ -40,6 +41,7 @@ class Policy:
     ) -> None:
         self.encoder, self.actions, self.values = encoder, actions, values
         self.settings = settings  # of the agent that it came from
+        self.breaks_loops = bool(settings.get("break_loops"))
         self._latest = _History(encoder, actions)  # the one that was reset last
         self.envs: EnvManager | None = None  # that agent's, while they may still be training
         self._statistics = statistics or {}
@@ -63,7 +65,10 @@ class Policy:
         with self._lock:
             history = self._history(size)
             q_values = self.values.q_values(history.for_act(obs, size))
-        best = best_actions(q_values, history.everything if mask is None else allowed)
+            allowed = history.everything if mask is None else allowed
+            if self.breaks_loops:
+                allowed = history.loops.narrow(q_values, allowed)
+        best = best_actions(q_values, allowed)
         return self.actions.many(best) if size else self.actions.one(best[0])
 
     def q_values(self, obs: Any) -> Array:
@@ -128,10 +133,12 @@ class _History:
             Actor(StepBatch(self.encoder, self.actions, size), self.encoder) for _ in range(2)
         )
         self.everything = self.acting.batch.masks
+        self.loops = LoopBreaker(size, self.actions.count)
         self.reset(EVERY_ROW)
 
     def reset(self, which: Any) -> None:
         self.acting.batch.events[which] = self.valuing.batch.events[which] = STARTED
+        self.loops.reset(which)
         if which is EVERY_ROW:
             self.acts = self.valuations = 0  # the calls of each since the other was called
 

@@ -1,5 +1,6 @@
 """Writes agents and policies to files, and never over work that is not theirs to replace."""
 
+import logging
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -21,6 +22,7 @@ from dqnkit.storage.atomic import newest
 if TYPE_CHECKING:
     from dqnkit.agents.agent import Agent
 
+log = logging.getLogger("dqnkit")
 PathLike = str | os.PathLike[str]
 # The settings that give weights their meaning.
 POLICY_SETTINGS = (
@@ -72,6 +74,8 @@ def write_onnx(policy: Policy, path: Path) -> None:
     if _has_contents(path) and not is_exported_policy(path):
         raise _not_ours(path)
     export_onnx(policy, path)
+    if policy.breaks_loops:
+        log.warning("an ONNX graph has no memory, so it is plainly greedy: break_loops is left out")
 
 
 def policy_tree(agent: "Agent") -> dict[str, Any]:

@@ -42,7 +42,13 @@ def evaluate(
     if isinstance(player, Agent):
         return player.evaluate(episodes, env=env, seed=seed, max_steps=max_steps)
     if isinstance(player, Policy):
-        evaluator = Evaluator(player.encoder, player.actions, 1, statistics=player.statistics)
+        evaluator = Evaluator(
+            player.encoder,
+            player.actions,
+            1,
+            statistics=player.statistics,
+            breaks_loops=player.breaks_loops,
+        )
         result = evaluator(player.values.q_values, episodes, seed, max_steps, env)
     else:
         function = ByFunction(player)

@@ -80,7 +80,9 @@ class SavedPolicy:
             envs.close()
             raise
         gamma, seed = self.settings["gamma"], self.settings["seed"]
-        return Evaluator(envs.encoder, envs.actions, gamma, seed, envs)
+        return Evaluator(
+            envs.encoder, envs.actions, gamma, seed, envs, breaks_loops=self.settings["break_loops"]
+        )
 
     def baseline_functions(self) -> dict[str, Callable[..., Any]]:
         run = self._runs_config()

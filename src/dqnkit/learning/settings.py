@@ -34,11 +34,14 @@ class CoreSettings(Settings):
     Args:
         gamma: The discount.
         exploration: `Persistent`, or your own function. Default: epsilon-greedy.
+        break_loops: Where `act` and evaluation keep coming back to the same Q-values, play the next
+            best action. For envs in which coming back means being stuck.
         seed: Fixes all of training. None draws one, which `agent.settings` then holds.
     """
 
     gamma: Fraction = GAMMA
     exploration: Persistent | Written | Function | None = None
+    break_loops: bool = False
     seed: Whole | None = None
 
 

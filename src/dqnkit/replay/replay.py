@@ -140,7 +140,7 @@ class Replay:
     def gather(self, rows: Array, weights: Array, td_lambda: float = 1.0) -> Batch:
         """The transitions that start at `rows`. Below 1, `td_lambda` ends their returns at random.
 
-        The chance of each length is then its weight in the λ-return, which is so their mean.
+        The chance of each length is then its weight in the λ-return, so that is their mean.
         """
         stacks, action, reward, discount, after, mask, next_mask = self.ring.gather(
             rows, self.gamma, self.largest_reward, td_lambda, self.stream

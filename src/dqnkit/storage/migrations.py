@@ -34,7 +34,7 @@ def from_format_1(tree: Tree) -> Tree:
             "encoding": "plain", "munchausen": False, "weight_decay": 0.0, "td_lambda": 1.0,
             "random_shift": 0,
         }  # fmt: skip
-    tree["settings"] |= {"start_from": None, "eval_env": None}
+    tree["settings"] |= {"start_from": None, "eval_env": None, "break_loops": False}
     tree["statistics"] = {}
     if "method" in tree:
         old = {name: tree.pop(name) for name in ("method", "loop", "budget")}

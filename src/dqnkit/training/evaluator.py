@@ -36,6 +36,7 @@ class Evaluator:
     seed: int = 0
     envs: EnvManager | None = None
     statistics: Numbers = field(default_factory=dict)
+    breaks_loops: bool = False
 
     def __call__(
         self,
@@ -46,7 +47,7 @@ class Evaluator:
         env: Any = None,
     ) -> Evaluation:
         """Score the greedy policy of `q_values(stacks)`."""
-        return self.score(Greedy(q_values), episodes, seed, max_steps, env)
+        return self.score(Greedy(q_values, self.breaks_loops), episodes, seed, max_steps, env)
 
     def score(
         self,
@@ -90,7 +91,7 @@ class Evaluator:
             def values(stacks: Array) -> Array:
                 return np.asarray(rng.random((len(stacks), count), np.float32) + bonus)
 
-            return self(values, episodes, seed, max_steps)
+            return self.score(Greedy(values), episodes, seed, max_steps)
 
         results = {"random": preferring(None)} if built_in else {}
         has_constants = built_in and count <= MAX_CONSTANT_BASELINES

@@ -10,6 +10,7 @@ import numpy as np
 from dqnkit.envs.pools.pool import Pool
 from dqnkit.errors import SettingError
 from dqnkit.kernels import Array, lean_kernel
+from dqnkit.learning.loops import LoopBreaker
 from dqnkit.rules.rule import best_action
 from dqnkit.spaces.step_batch import IDLE
 
@@ -27,15 +28,19 @@ class Player(Protocol):
 class Greedy:
     has_memory = False
 
-    def __init__(self, q_values: Callable[[Array], Array]) -> None:
-        self.q_values = q_values
+    def __init__(self, q_values: Callable[[Array], Array], breaks_loops: bool = False) -> None:
+        self.q_values, self.breaks_loops = q_values, breaks_loops
+        self.reset()
 
     def reset(self) -> None:
-        pass
+        self._loops: LoopBreaker | None = None
 
     def choose(self, pool: Pool, stacks: Array, playing: Array, chosen: Array) -> Array | None:
-        values = self.q_values(stacks)
-        _choose(values, pool.batch.masks, playing, chosen)
+        values, masks = self.q_values(stacks), pool.batch.masks
+        if self.breaks_loops:
+            self._loops = self._loops or LoopBreaker(*masks.shape)
+            masks = self._loops.narrow(values, masks)
+        _choose(values, masks, playing, chosen)
         return values
 
 
