@@ -106,11 +106,17 @@ def default_preprocess(env: Any, owns_skip: bool) -> list[Preprocess]:
     """The usual pipeline (Mnih et al., 2015). It skips only if nobody else may be skipping."""
     shape: tuple[int, ...] = env.observation_space.shape or ()
     is_screen = is_image(shape) and shape[1:2] == (SCREEN_WIDTH,)
-    frames = env.unwrapped._frameskip
+    frames = frame_skip(env)
     steps: list[Preprocess] = []
     if owns_skip and isinstance(frames, int):
         steps += [Skip(frames if frames > 1 else 4)] + [MaxPool()] * is_screen
     return steps + [Grey(), Resize(84, 84), Stack(4)] * is_screen
+
+
+def frame_skip(env: Any) -> int | tuple[int, int]:
+    """The emulator's own skip, or the range that it draws one from. ALE has no public name."""
+    frames: int | tuple[int, int] = env.unwrapped._frameskip
+    return frames
 
 
 def set_frame_skip(env: Any, frames: int) -> None:

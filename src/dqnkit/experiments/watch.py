@@ -33,7 +33,7 @@ class Performance:
         self.fps: float = env.metadata.get("render_fps") or DEFAULT_FPS
         skips = [step.frames for step in self.policy.encoder.preprocess if isinstance(step, Skip)]
         if atari.is_atari(env):
-            self.fps = ATARI_FPS / np.mean(skips or env.unwrapped._frameskip)
+            self.fps = ATARI_FPS / float(np.mean(skips or atari.frame_skip(env)))
         elif skips and env.render_mode != "rgb_array_list":
             self.fps /= skips[0]
 
