@@ -52,9 +52,8 @@ class Team:
         self._lock = threading.Lock()
         self._alarms: list[threading.Lock] = []
 
-    def run(self, stages: int, count: int) -> None:
+    def run(self, stages: int, count: int, helpers: int) -> None:
         with self._lock:
-            helpers = thread_count() - 1
             while len(self._alarms) < helpers:
                 self._alarms.append(alarm := threading.Lock())
                 threading.Thread(
@@ -84,7 +83,15 @@ def runner(jobs: Array, stages: Array) -> Callable[[], None]:
     if len(jobs) == len(stages):
         return alone
     address, count = stages.ctypes.data, len(stages) - 1
-    return lambda: team(os.getpid()).run(address, count) if thread_count() > 1 else alone()
+    most_jobs = int(np.diff(stages).max()) // jobs.itemsize
+
+    def shared() -> None:
+        if helpers := min(thread_count(), most_jobs) - 1:
+            team(os.getpid()).run(address, count, helpers)
+        else:
+            alone()
+
+    return shared
 
 
 @functools.cache
