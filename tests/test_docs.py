@@ -73,6 +73,8 @@ import dqnkit as dq, dqnkit.rules
 dqnkit.rules.__path__.append({str(tmp_path)!r})
 dq.DQN("CartPole-v1", rule={{"kind": "expectile", "level": 0.9}}).learn(1100).save("saved")
 assert dq.load("saved").learn(100).settings["rule"].level == 0.9
+from dqnkit.export.onnx_graph import PolicyGraph
+PolicyGraph(dq.load_policy("saved"))
 """
     subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
 

@@ -100,10 +100,7 @@ def keys(title: str, owner: type, names: dict[str, str]) -> str:
     text = re.sub(r"\n {8}", " ", inspect.getdoc(owner.__init__ if owner is not Train else owner))
     meanings = dict(re.findall(r"^ {4}(\w+): (.*)$", text, re.MULTILINE))
     defaults = {name: shown(parameter.default) for name, parameter in parameters(owner).items()}
-    rows = [
-        f"| `{key}` | `{defaults[name]}` | {meanings.get(name, 'As above.')} |\n"
-        for key, name in names.items()
-    ]
+    rows = [f"| `{key}` | `{defaults[name]}` | {meanings[name]} |\n" for key, name in names.items()]
     return f"## {title}\n\n| key | default | meaning |\n|---|---|---|\n{''.join(rows)}"
 
 

@@ -108,3 +108,15 @@ def test_automatic_returns_stop_before_an_action_that_is_marked():
     for time in range(4):
         replay.add(0, 1, [time + 1], time == 3, False, off_policy=time == 2)
     assert stored(replay).reward.tolist() == [2, 1, 2, 1]
+
+
+@pytest.mark.parametrize("shapes", [[1, (1, 1, 1), 1], [1, (1, 2), 1], [(), (1, 2, 1), 1]], ids=str)
+def test_what_a_users_rule_gives_is_checked(shapes):
+    class Mine(dq.Rule):
+        def compare(self, online, target, next_action, batch):
+            return tuple(map(np.zeros, shapes))
+
+    replay = started()
+    replay.add(0, 0, [1], False, False)
+    with pytest.raises(SettingError, match=r"Mine\.compare must give .* \(1, 2, 1\)"):
+        dq.Learner(NUMBER, TWO, rule=Mine()).update(stored(replay))

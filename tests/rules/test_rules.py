@@ -6,7 +6,7 @@ import torch
 from torch.nn import functional as F
 
 import dqnkit as dq
-from dqnkit.learning.deep import _weigh
+from dqnkit.learning.deep import _apply_weights
 from dqnkit.rules.rule import best_actions
 
 
@@ -66,7 +66,7 @@ def test_weights_enter_the_loss_and_its_gradient():
     losses, gradient, errors = compare(
         dq.Scalar(), online, zeros, zeros, batch_of([0, 0], [0, 0], [[1], [1]])
     )
-    assert _weigh(losses, gradient, f32([1, 1 / 3]), 1.0) == pytest.approx(4.667, abs=1e-3)
+    assert _apply_weights(losses, gradient, f32([1, 1 / 3]), 1.0) == pytest.approx(4.667, abs=1e-3)
     np.testing.assert_allclose(gradient.ravel(), [3, 1 / 3], rtol=1e-6)
     assert errors.tolist() == [3, 1]
 

@@ -101,7 +101,7 @@ class Agent:
 
     def learn(self, steps: int) -> Self:
         """Train for `steps` more steps. `learn(a).learn(b)` equals `learn(a + b)`."""
-        for _ in self._run(self._after(steps), each_episode=False):
+        for _ in self._run(self._goal_after(steps), each_episode=False):
             pass
         if self.steps <= (warmup := self.settings.get("warmup", -1)):
             log.warning(
@@ -111,7 +111,7 @@ class Agent:
 
     def train(self, steps: int) -> Iterator[Progress]:
         """As `learn`, but yields whenever episodes end. Stop, save or evaluate at any yield."""
-        return self._run(self._after(steps))
+        return self._run(self._goal_after(steps))
 
     def train_until(self, step: int) -> Iterator[Progress]:
         """As `train`, until the agent has made `step` steps in all."""
@@ -235,7 +235,8 @@ class Agent:
         if self._loop and state["loop"]:
             self._loop.set_state(state["loop"])
 
-    def _after(self, steps: int) -> int:
+    def _goal_after(self, steps: int) -> int:
+        """It counts from the last goal, so that what several envs overshoot does not add up."""
         more: int = convert(steps, Whole, "steps")
         return min(self._budget, self.steps) + more
 

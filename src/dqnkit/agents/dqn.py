@@ -12,7 +12,10 @@ if TYPE_CHECKING:
 
 
 class DQN(Agent):
-    """Deep Q-learning. Periods and schedules count steps: real transitions of one env."""
+    """Deep Q-learning. Periods and schedules count steps: real transitions of one env.
+
+    Its keywords are the fields of `DQNSettings`; `help(dq.DQN)` lists them all.
+    """
 
     kind = "dqn"
     settings_type = DQNSettings

@@ -8,7 +8,10 @@ from dqnkit.settings.validation import takes
 
 
 class QLearning(Agent):
-    """Tabular Q-learning, with one update for each step."""
+    """Tabular Q-learning, with one update for each step.
+
+    Its keywords are the fields of `QLearningSettings`; `help(dq.QLearning)` lists them all.
+    """
 
     kind = "tabular"
     settings_type = QLearningSettings

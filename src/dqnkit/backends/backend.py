@@ -22,6 +22,7 @@ ONLINE, TARGET = range(2)
 class Backend(Protocol):
     """Runs an online network and its target. Outputs are float32, of (batch, actions, atoms).
 
+    There are two: `DenseBackend` in dense.py, and `AutogradBackend` in autograd.py.
     An update calls `forward` or `forward_loss`, and then `backward`, `step` and `draw_noise`.
     """
 

@@ -3,7 +3,7 @@
 import copy
 import functools
 import operator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -12,12 +12,12 @@ from torch import Tensor, nn
 from dqnkit.agents.policy import Policy
 from dqnkit.errors import SettingError, opencv
 from dqnkit.export.onnx_masks import ObservedMask
+from dqnkit.learning.network import QNetwork
 from dqnkit.learning.table import Table
 from dqnkit.networks.cnn import CNN
 from dqnkit.rules.categorical import Categorical
-from dqnkit.rules.loss import Loss
 from dqnkit.rules.quantile import Quantile
-from dqnkit.rules.scalar import Scalar
+from dqnkit.rules.rule import Rule
 from dqnkit.settings.describe import describe
 from dqnkit.spaces import preprocess
 from dqnkit.spaces.encoding import VECTOR, Leaf
@@ -58,7 +58,9 @@ class PolicyGraph(nn.Module):
         self.observed_mask = ObservedMask(encoder.space, policy.actions, encoder.depth)
         self.examples |= self.observed_mask.examples
         values = policy.values
-        self.values = _Table(values) if isinstance(values, Table) else _Network(values)
+        self.values = (
+            _Table(values) if isinstance(values, Table) else _Network(cast(QNetwork, values))
+        )
         self.one_hot = not isinstance(values, Table)
         self.dtype = getattr(torch, encoder.dtype.name) if self.one_hot else torch.float64
 
@@ -105,17 +107,12 @@ class PolicyGraph(nn.Module):
 
 
 class _Network(nn.Module):
-    def __init__(self, values: Any) -> None:
+    def __init__(self, values: QNetwork) -> None:
         super().__init__()
         self.network = copy.deepcopy(values.module).cpu()
-        self.rule = values.rule
+        self.rule: Any = values.rule
         self.reads = getattr(self.rule.q_values, "__func__", None)
-        if self.reads not in (
-            Loss.q_values,
-            Scalar.q_values,
-            Quantile.q_values,
-            Categorical.q_values,
-        ):
+        if self.reads not in (Rule.q_values, Quantile.q_values, Categorical.q_values):
             raise SettingError(
                 f"{type(self.rule).__name__} has a q_values of its own, which ONNX cannot hold: "
                 "export to .safetensors"

@@ -22,7 +22,7 @@ from dqnkit.replay.replay import Replay
 from dqnkit.rules.implicit import Implicit
 from dqnkit.rules.loss import Loss
 from dqnkit.rules.munchausen import Munchausen
-from dqnkit.rules.rule import Rule, best_actions
+from dqnkit.rules.rule import Comparison, Rule, best_actions
 from dqnkit.rules.scalar import Scalar
 from dqnkit.settings.describe import describe
 from dqnkit.settings.validation import NonNegative, Whole, convert, parameters, takes
@@ -77,7 +77,7 @@ class DeepCore:
         return self.scoreboard.count(episodes)
 
     def learn(self, steps: int) -> None:
-        """Do the updates that are due by `steps`, and then move the target if that is due."""
+        """Do the updates that are due once there are `steps` in all, and move the target if due."""
         timetable, replay, learner = self.timetable, self.replay, self.learner
         if steps < timetable.next_due and not timetable.pending_updates:
             return
@@ -183,27 +183,9 @@ class Learner:
 
     def gradient_step(self, batch: Batch, lr: float) -> tuple[Array, Array]:
         """One update. Gives each transition's error and loss, for `Replay.update`."""
-        backend, rule = self.backend, self.rule
-        if isinstance(rule, Loss):
-            losses = backend.forward_loss(rule.fn, batch)
-            gradient, errors = np.ones((len(losses), 1, 1), np.float32), abs(losses)
-        else:
-            # Outputs for obs, and twice for next_obs. The chooser is the target network in plain
-            # DQN, and the online one in double DQN (van Hasselt et al., 2016).
-            online, chooser, target, *now = backend.forward(
-                batch.obs, batch.next_obs, self.double, self.munchausen is not None
-            )
-            next_action = best_actions(rule.q_values(chooser), batch.next_mask)
-            if self.munchausen:
-                now_q, chooser_q, target_q = map(rule.q_values, (*now, chooser, target))
-                unit = self.values.reward_unit
-                batch = self.munchausen.shaped(batch, now_q, chooser_q, target_q, next_action, unit)
-            if isinstance(rule, Implicit):
-                compared = rule.compare_at(backend.levels, online, target, next_action, batch)
-            else:
-                compared = rule.compare(online, target, next_action, batch)
-            losses, gradient, errors = compared
-        loss = _weigh(losses, gradient, batch.weight, self.values.gradient_gain)
+        backend = self.backend
+        losses, gradient, errors = self._losses(batch)
+        loss = _apply_weights(losses, gradient, batch.weight, self.values.gradient_gain)
         if not math.isfinite(loss):
             raise _diverged(f"the loss is {loss}")
         backend.backward(gradient)
@@ -212,6 +194,29 @@ class Learner:
         backend.draw_noise()
         self.loss = loss
         return errors, losses
+
+    def _losses(self, batch: Batch) -> Comparison:
+        """Run the networks, and have the rule compare their outputs with the TD target."""
+        backend, rule = self.backend, self.rule
+        if isinstance(rule, Loss):
+            losses = backend.forward_loss(rule.fn, batch)
+            return losses, np.ones((len(losses), 1, 1), np.float32), abs(losses)
+        # `next_for_choice` comes from the target network in plain DQN, and from the online one in
+        # double DQN (van Hasselt et al., 2016). Only Munchausen asks for `target_on_obs`.
+        outputs, next_for_choice, next_target, *target_on_obs = backend.forward(
+            batch.obs, batch.next_obs, self.double, self.munchausen is not None
+        )
+        next_action = best_actions(rule.q_values(next_for_choice), batch.next_mask)
+        if self.munchausen:
+            now, chooser, target = map(
+                rule.q_values, (*target_on_obs, next_for_choice, next_target)
+            )
+            unit = self.values.reward_unit
+            batch = self.munchausen.shaped(batch, now, chooser, target, next_action, unit)
+        if isinstance(rule, Implicit):
+            return rule.compare_at(backend.levels, outputs, next_target, next_action, batch)
+        comparison = rule.compare(outputs, next_target, next_action, batch)
+        return comparison if type(rule) is Scalar else rule.checked(comparison, outputs.shape)
 
     def move_target(self, tau: float = 1.0) -> None:
         """Move the target network `tau` of the way to the online one."""
@@ -232,8 +237,8 @@ def _diverged(symptom: str) -> DivergenceError:
 
 
 @lean_kernel
-def _weigh(losses: Array, gradient: Array, weights: Array, gain: float) -> float:
-    """The weighted mean loss. `gradient` becomes that mean's, times `gain`."""
+def _apply_weights(losses: Array, gradient: Array, weights: Array, gain: float) -> float:
+    """The weighted mean loss. In place, `gradient` becomes that mean's, times `gain`."""
     mean = 0.0
     for row in range(len(losses)):
         share = weights[row] / np.float32(len(losses))

@@ -13,7 +13,7 @@ from dqnkit.spaces.step_batch import StepBatch
 class OpenEpisodes:
     """One row for each env of the batch. Whoever feeds the core holds these, and saves them.
 
-    So the core has no number of envs, and episodes may come in any order.
+    So any number of episodes may be open, and they may come in any order.
     """
 
     def __init__(self, batch: StepBatch, encoder: Encoder) -> None:

@@ -1,4 +1,4 @@
-"""The settings of learning. Each type and default is declared here and nowhere else."""
+"""The settings of learning. Each has its type, default and meaning here."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field

@@ -9,7 +9,7 @@ from pydantic import Field
 from dqnkit.errors import SettingError
 from dqnkit.kernels import Array, kernel
 from dqnkit.replay.batch import Batch
-from dqnkit.rules.rule import NO_ACTION, Rule
+from dqnkit.rules.rule import NO_ACTION, Comparison, Rule
 
 
 @dataclass
@@ -40,9 +40,7 @@ class Categorical(Rule):
     def q_values(self, outputs: Array) -> Array:
         return _means(_odds(outputs), self.support)
 
-    def compare(
-        self, online: Array, target: Array, next_action: Array, batch: Batch
-    ) -> tuple[Array, ...]:
+    def compare(self, online: Array, target: Array, next_action: Array, batch: Batch) -> Comparison:
         rows = np.arange(len(online))
         td_target = project(
             _odds(target[rows, next_action]),
@@ -112,7 +110,7 @@ def project(
 @kernel
 def _cross_entropy(
     online: Array, action: Array, logits: Array, odds: Array, td_target: Array, log_target: Array
-) -> tuple[Array, ...]:
+) -> Comparison:
     losses, errors = np.empty(len(online), np.float32), np.empty(len(online), np.float32)
     gradient = np.zeros_like(online)
     for row in range(len(online)):

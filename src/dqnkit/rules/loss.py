@@ -6,7 +6,7 @@ from typing import Any
 
 from dqnkit.kernels import Array
 from dqnkit.replay.batch import Batch
-from dqnkit.rules.rule import Rule
+from dqnkit.rules.rule import Comparison, Rule
 
 
 @dataclass
@@ -20,10 +20,8 @@ class Loss(Rule):
     kind = "loss"
     fn: Callable[..., Any]
 
-    def q_values(self, outputs: Array) -> Array:
-        return outputs[:, :, 0]
+    def slope(self, error: float) -> float:
+        return min(error, 1.0)  # the loss is unknown, and this never makes a gradient too small
 
-    def compare(
-        self, online: Array, target: Array, next_action: Array, batch: Batch
-    ) -> tuple[Array, ...]:
+    def compare(self, online: Array, target: Array, next_action: Array, batch: Batch) -> Comparison:
         raise TypeError("a Loss works on tensors: the backend runs it, with `forward_loss`")

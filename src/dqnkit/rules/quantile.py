@@ -6,7 +6,7 @@ import numpy as np
 
 from dqnkit.kernels import Array, kernel
 from dqnkit.replay.batch import Batch
-from dqnkit.rules.rule import NO_ACTION, Rule
+from dqnkit.rules.rule import NO_ACTION, Comparison, Rule
 from dqnkit.rules.scalar import huber
 from dqnkit.settings.validation import Count, Positive
 
@@ -32,15 +32,13 @@ class Quantile(Rule):
     def q_values(self, outputs: Array) -> Array:
         return _means(outputs)
 
-    def compare(
-        self, online: Array, target: Array, next_action: Array, batch: Batch
-    ) -> tuple[Array, ...]:
+    def compare(self, online: Array, target: Array, next_action: Array, batch: Batch) -> Comparison:
         midpoints = ((np.arange(self.quantiles) + 0.5) / self.quantiles).astype(np.float32)
         return self.compare_at(midpoints[None], online, target, next_action, batch)
 
     def compare_at(
         self, levels: Array, online: Array, target: Array, next_action: Array, batch: Batch
-    ) -> tuple[Array, ...]:
+    ) -> Comparison:
         """The same, where `online` stands for these `levels`: a row for all, or one for each."""
         steps = batch.action, batch.reward, batch.discount
         return _compare(levels, online, target, next_action, *steps, np.float32(self.kappa))
@@ -65,7 +63,7 @@ def _compare(
     reward: Array,
     discount: Array,
     kappa: np.float32,
-) -> tuple[Array, ...]:
+) -> Comparison:
     count = online.shape[2]
     losses, gradient = np.empty_like(reward), np.zeros(online.shape, np.float32)
     td_target = np.empty(count, np.float32)

@@ -1,14 +1,18 @@
 """What a rule is, and how the best allowed action is found."""
 
 from abc import ABC, abstractmethod
+from typing import TypeAlias
 
 import numpy as np
 
+from dqnkit.errors import SettingError
 from dqnkit.kernels import Array, lean_kernel
 from dqnkit.replay.batch import Batch
 from dqnkit.settings.validation import Component
 
 NO_ACTION = -1
+# For each transition: its loss, the gradient of that by its outputs, and its priority.
+Comparison: TypeAlias = tuple[Array, Array, Array]
 
 
 class Rule(Component, ABC):
@@ -27,23 +31,32 @@ class Rule(Component, ABC):
     def slope(self, error: float) -> float | None:
         """About how steep the loss is at an error of this size. None if outputs are not values.
 
-        The fitted scales use it to take the reward's unit out of the gradient.
+        The fitted scales use it to take the reward's unit out of the gradient. This is the
+        squared error's.
         """
-        return min(error, 1.0)
+        return error
 
-    @abstractmethod
     def q_values(self, outputs: Array) -> Array:
         """The (batch, actions) values that the outputs stand for."""
+        return outputs[:, :, 0]
 
     @abstractmethod
-    def compare(
-        self, online: Array, target: Array, next_action: Array, batch: Batch
-    ) -> tuple[Array, ...]:
+    def compare(self, online: Array, target: Array, next_action: Array, batch: Batch) -> Comparison:
         """Each transition's loss, the loss's gradient with respect to `online`, and its error.
 
         `online` is the online network's outputs for `batch.obs`, and `target` is the target
         network's for `batch.next_obs`. Where `next_action` is `NO_ACTION`, nothing follows.
         """
+
+    def checked(self, comparison: Comparison, shape: tuple[int, ...]) -> Comparison:
+        """What `compare` gave for outputs of `shape`. numpy would spread too small a gradient."""
+        found = [getattr(part, "shape", None) for part in comparison]
+        if found != (expected := [shape[:1], shape, shape[:1]]):
+            raise SettingError(
+                f"rule: {type(self).__name__}.compare must give losses, a gradient and errors as "
+                f"arrays of the shapes {expected}, not {found}"
+            )
+        return comparison
 
 
 @lean_kernel

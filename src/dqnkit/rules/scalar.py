@@ -8,7 +8,7 @@ import numpy as np
 from dqnkit.errors import SettingError
 from dqnkit.kernels import Array, kernel, lean_kernel
 from dqnkit.replay.batch import Batch
-from dqnkit.rules.rule import NO_ACTION, Rule
+from dqnkit.rules.rule import NO_ACTION, Comparison, Rule
 from dqnkit.settings.validation import Positive
 
 
@@ -34,12 +34,7 @@ class Scalar(Rule):
     def slope(self, error: float) -> float:
         return min(error, self.delta or error)
 
-    def q_values(self, outputs: Array) -> Array:
-        return outputs[:, :, 0]
-
-    def compare(
-        self, online: Array, target: Array, next_action: Array, batch: Batch
-    ) -> tuple[Array, ...]:
+    def compare(self, online: Array, target: Array, next_action: Array, batch: Batch) -> Comparison:
         losses, errors = np.empty(len(online), np.float32), np.empty(len(online), np.float32)
         gradient = np.zeros(online.shape, np.float32)
         _compare(

@@ -102,7 +102,8 @@ def takes(
         itself = inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY)
         signature = inspect.Signature([itself, *parameters(declared).values()])
         docs = (inspect.cleandoc(base.__doc__ or "") for base in cast(type, declared).__mro__[::-1])
-        __init__.__doc__ = "Args:" + "".join(doc.partition("Args:")[2] for doc in docs)
+        summary = "Check the settings, and start.\n\nArgs:"
+        __init__.__doc__ = summary + "".join(doc.partition("Args:")[2] for doc in docs)
         vars(__init__).update(__signature__=signature, declared=declared)
         return __init__
 

@@ -26,7 +26,7 @@ class Loop:
         self.episodes = OpenEpisodes(self.pool.batch, core.encoder)
 
     def run(self, until: int, each_episode: bool = True) -> Iterator[Progress]:
-        """Step until `until`. It yields now and then, and its state is whole at every yield."""
+        """Step until `until`. It yields now and then, and can be saved at any yield."""
         held = HeldSignals()
         while self.core.scoreboard.steps < until:
             self.envs.follow_instance()
@@ -44,7 +44,7 @@ class Loop:
                 pool.has_episodes = True
             for _ in range(REPORT_EVERY):
                 pool.send(core.choose(episodes))
-                core.learn(board.steps + pool.live)  # while workers step
+                core.learn(board.steps + pool.live)  # the count once this step ends; workers go on
                 pool.receive()
                 finished = core.observe(episodes)
                 if finished is not None and each_episode:

@@ -27,6 +27,8 @@ class PoolState(TypedDict):
 
 
 class Pool(Protocol):
+    """Steps several envs. The kinds are in local.py, workers.py and vector.py."""
+
     batch: StepBatch
     live: int  # how many real transitions the next step makes
 
