@@ -10,7 +10,7 @@ import numpy as np
 from dqnkit.envs import atari
 from dqnkit.envs.layers import time_limit
 from dqnkit.envs.lifecycle.attributes import Numbers
-from dqnkit.envs.lifecycle.isolation import own_randomness
+from dqnkit.envs.lifecycle.isolation import own_generators, own_randomness
 from dqnkit.envs.manager import EnvManager
 from dqnkit.envs.other_env import OtherEnv
 from dqnkit.envs.pools.pool import EpisodeOptions, Pool
@@ -115,7 +115,10 @@ class Evaluator:
             if other:
                 options = envs.evaluation_options() if envs else EpisodeOptions(autoreset=False)
                 statistics = envs.statistics() if envs else self.statistics
-                with other.pool(self.encoder, self.actions, options, statistics) as pool:
+                with (
+                    other.pool(self.encoder, self.actions, options, statistics) as pool,
+                    own_generators(other.env, seed),
+                ):
                     pool.reset(seed)
                     yield pool, time_limit(other.env), atari.is_atari(other.env)
             elif envs:

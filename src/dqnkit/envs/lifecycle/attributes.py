@@ -21,6 +21,7 @@ from dqnkit.settings.validation import suggest
 
 Numbers: TypeAlias = dict[str, dict[str, Any]]  # layer -> attribute -> plain data
 FIELDS = "__fields__"  # marks the attributes of an object, such as a running mean
+_IN_PLACE = "__in_place__"  # beside the layers: the first digests of what was changed in place
 SAVED_ITEMS, WATCHED_ITEMS = 100_000, 200  # in one attribute; 64 numbers of an array are one item
 _SCALARS = (bool, int, float, np.bool_, np.integer, np.floating)
 _SIMPLE = (*_SCALARS, str, type(None))
@@ -72,6 +73,9 @@ def digest(data: Any) -> int:
     return zlib.crc32(pickle.dumps(data))
 
 
+_EMPTY = {digest([]), digest({})}
+
+
 def scalars(attributes: Mapping[str, Mapping[str, Any]]) -> Numbers:
     """The single numbers in each layer's `vars`."""
     return {
@@ -95,19 +99,6 @@ def same(first: Any, second: Any) -> bool:
     return type(first) is type(second) and bool(first == second)
 
 
-def restore(env: Any, numbers: Numbers) -> None:
-    """Give the layers their numbers back. Those of layers that `env` lacks are left out.
-
-    A bare env gets only single numbers and lists of them. The rest is the episode's, and may be
-    tied to other attributes in ways that a copy would undo.
-    """
-    for name, layer in named_layers(env).items():
-        fields = numbers.get(name, {})
-        if name.endswith(CORE) and _fits(layer, {FIELDS: fields}):
-            fields = {key: data for key, data in fields.items() if _is_flat(data)}
-        restore_fields(layer, fields)
-
-
 def restore_fields(owner: Any, fields: dict[str, Any]) -> None:
     """All of them, or none if some belong to objects that `owner` does not have."""
     if _fits(owner, {FIELDS: fields}):
@@ -124,8 +115,18 @@ def _is_scalar(value: object) -> bool:
     return isinstance(value, _SCALARS) and not isinstance(value, Enum)
 
 
-def _is_flat(data: Any) -> bool:
-    return all(map(_is_scalar, data if isinstance(data, list | tuple) else [data]))
+def _has_objects(data: Any) -> bool:
+    if isinstance(data, dict):
+        return FIELDS in data or any(map(_has_objects, data.values()))
+    return isinstance(data, list | tuple) and any(map(_has_objects, data))
+
+
+def _refill(container: Any, items: Any) -> None:
+    if isinstance(container, np.ndarray):
+        container[...] = items
+    elif items is not container:
+        container.clear()
+        (container.update if isinstance(container, dict) else container.extend)(items)
 
 
 def _fits(now: Any, data: Any) -> bool:
@@ -170,14 +171,57 @@ class Baseline:
     def __init__(self, env: Any) -> None:
         self._digests: dict[tuple[str, str], int] = {}
         self._scalars: Numbers = {}
-        for layer, name, data in _numbers(env, None):
-            self._digests[layer, name] = digest(data)
-            if _is_scalar(data):
-                self._scalars.setdefault(layer, {})[name] = data
+        self._containers: dict[tuple[str, str], Any] = {}  # the very objects
+        for layer, name, value in _attributes(_stateful(env)):
+            with suppress(NotPlain):
+                self._digests[layer, name] = digest(plain(value))
+                if _is_scalar(value):
+                    self._scalars.setdefault(layer, {})[name] = value
+                elif isinstance(value, np.ndarray | list | dict | deque):
+                    self._containers[layer, name] = value
 
-    def changed(self, env: Any, only: Collection[str] | None = None) -> Numbers:
-        """In all layers, or `only` in some."""
-        return self._changed_among(_numbers(env, only))
+    def changed(self, env: Any, only: str) -> dict[str, Any]:
+        """In `only` one layer."""
+        return self._changed_among(_attributes({only: named_layers(env)[only]})).get(only, {})
+
+    def state(self, env: Any) -> Numbers:
+        """What has changed in any layer, for `restore`.
+
+        Text could be a secret, so it is taken only from records that the env has filled itself.
+        """
+        attributes = list(_attributes(_stateful(env)))
+        own = {each[:2] for each in attributes if self._is_first(*each)}
+        records = {key for key in own if self._digests[key] in _EMPTY}
+        found = self._changed_among(attributes, records)
+        in_place = {
+            f"{layer}.{name}": self._digests[layer, name]
+            for layer, name in sorted(own)
+            if name in found.get(layer, ())
+        }
+        return found | {_IN_PLACE: in_place} if in_place else found
+
+    def restore(self, env: Any, state: Numbers, containers_only: bool = False) -> None:
+        """Give the layers their state back. That of layers which `env` lacks is left out.
+
+        What training changed in place is changed in place, since others may point to it. A bare
+        env's objects are left alone: they are the episode's, and only some of each was saved.
+        """
+        for label, layer in named_layers(env).items():
+            if not _fits(layer, {FIELDS: state.get(label, {})}):
+                continue
+            for name, data in state.get(label, {}).items():
+                now, first = vars(layer).get(name), state.get(_IN_PLACE, {}).get(f"{label}.{name}")
+                if _has_objects(data) and (containers_only or label.endswith(CORE)):
+                    continue
+                if containers_only and (now is None or _is_scalar(now)):
+                    continue
+                if first is None or not self._is_first(label, name, now):
+                    vars(layer)[name] = _restored(now, data)
+                elif first == self._digests[label, name]:  # or else it holds another env's data
+                    _refill(now, _restored(now, data))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_containers": {}}  # a copy of the env has its own
 
     def changed_scalars(self, attributes: Mapping[str, Mapping[str, Any]]) -> Numbers:
         """Among what each layer's `vars` held at some moment."""
@@ -193,26 +237,29 @@ class Baseline:
                 numbers = {key: value for key, value in first if not isinstance(value, bool)}
                 vars(layer).update(numbers | changed.get(name, {}))
 
-    def _changed_among(self, numbers: Iterable[tuple[str, str, Any]]) -> Numbers:
+    def _is_first(self, layer: str, name: str, value: Any) -> bool:
+        return value is not None and self._containers.get((layer, name)) is value
+
+    def _changed_among(
+        self, attributes: Iterable[tuple[str, str, Any]], with_text: Collection[Any] = ()
+    ) -> Numbers:
         found: Numbers = {}
-        for layer, name, data in numbers:
-            if self._digests.get((layer, name)) != digest(data):
-                found.setdefault(layer, {})[name] = data
+        for layer, name, value in attributes:
+            with suppress(NotPlain):
+                data = plain(value, text=(layer, name) in with_text)
+                if self._digests.get((layer, name)) != digest(data):
+                    found.setdefault(layer, {})[name] = data
         return found
 
 
-def _numbers(env: Any, only: Collection[str] | None) -> Iterator[tuple[str, str, Any]]:
+def _stateful(env: Any) -> dict[str, Any]:
     """Of the libraries' wrappers, only the normalisers keep anything from episode to episode."""
-    chosen = {
+    return {
         name: layer
         for name, layer in named_layers(env).items()
-        if (only is None or name in only)
-        and (name.endswith(CORE) or "Normalize" in name or not is_library(layer))
+        if (name.endswith(CORE) or "Normalize" in name or not is_library(layer))
         and not isinstance(layer, SyncVectorEnv | AsyncVectorEnv)
     }
-    for layer, name, value in _attributes(chosen):
-        with suppress(NotPlain):
-            yield layer, name, plain(value)
 
 
 class Change(NamedTuple):

@@ -3,6 +3,7 @@
 import dis
 import functools
 import inspect
+import itertools
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -10,12 +11,17 @@ from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 _LIBRARIES = {"dqnkit", "gymnasium", "ale_py", "numpy", *sys.stdlib_module_names} - {"__main__"}
-_HARMLESS = {"pygame", "matplotlib", "cv2", "pyglet", "logging", "warnings", "numpy", "gymnasium"}
+# What `close` may use to shut a window or to write results, and what it calls to end something.
+_HARMLESS = {
+    "pygame", "matplotlib", "cv2", "pyglet", "PIL", "imageio", "tqdm", "numpy", "pandas", "torch",
+    "gymnasium", *sys.stdlib_module_names,
+} - {"__main__", "ctypes", "multiprocessing"}  # fmt: skip
+_ENDINGS = {"kill", "killpg", "system", "remove", "unlink", "rmdir", "rmtree"}
 _CONNECTIONS = {
     "socket", "ssl", "subprocess", "http", "urllib", "xmlrpc", "requests", "httpx", "aiohttp",
     "websocket", "websockets", "grpc", "zmq", "paho", "redis", "serial", "rospy", "rclpy",
-    "_thread", "queue",  # a lock or a queue that another thread holds too
 }  # fmt: skip
+_SHARED = {"_thread", "_queue", "queue"}  # a global lock or queue, which another thread holds too
 _NOT_RULES = {"render", "close"}  # methods that have no part in the task
 
 
@@ -62,6 +68,20 @@ def walk(
             yield from walk(inner, inner_name, seen)
 
 
+def assigned(function: FunctionType) -> set[str]:
+    """The globals and attributes that it sets, but for a plain `self.name = ...`."""
+    return {
+        each.argval
+        for owner, each in itertools.pairwise(instructions(function.__code__))
+        if each.opname == "STORE_GLOBAL"
+        or (each.opname == "STORE_ATTR" and "self" not in owner.argrepr)
+    }
+
+
+def is_harmless(module: ModuleType) -> bool:
+    return package(module) in _HARMLESS - _CONNECTIONS
+
+
 def is_users(thing: object) -> bool:
     """Whether it was written in the user's project, and not installed."""
     module = thing if isinstance(thing, ModuleType) else inspect.getmodule(thing)
@@ -88,16 +108,24 @@ def _class_reaches_outside(env_class: type) -> bool:
             if isinstance(thing, FunctionType) and is_users(thing):
                 used |= _imports(thing)
                 names += sorted(_words(thing).intersection(dir(env_class)).difference(names))
-            if used & _CONNECTIONS:
+            if used & _CONNECTIONS or (used & _SHARED and not _is_code(thing)):
                 return True
-    for name in ("close", "__del__"):
-        method = getattr(env_class, name, None)
-        if isinstance(method, FunctionType) and package(method) not in ("gymnasium", "dqnkit"):
-            named = globals_of(method) | closure_of(method)
-            named.pop("__class__", None)  # for `super()`
-            if ({*map(package, named.values())} | _imports(method)) - _HARMLESS:
-                return True
-    return False
+    return any(_ends_something(getattr(env_class, name, None)) for name in ("close", "__del__"))
+
+
+def _ends_something(method: object) -> bool:
+    if not isinstance(method, FunctionType) or package(method) in ("gymnasium", "dqnkit"):
+        return False
+    named = globals_of(method) | closure_of(method)
+    named.pop("__class__", None)  # for `super()`
+    if any(isinstance(each, list | dict | set) for each in named.values()):  # a registry
+        return True
+    used = {*map(package, named.values())} | _imports(method)
+    return bool(used - _HARMLESS or used & _CONNECTIONS or (used and _words(method) & _ENDINGS))
+
+
+def _is_code(thing: object) -> bool:
+    return isinstance(thing, ModuleType | type | FunctionType)
 
 
 def _words(function: FunctionType) -> set[str]:

@@ -11,7 +11,7 @@ import stat
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from types import CellType, FunctionType
+from types import CellType, FunctionType, ModuleType
 from typing import Any, TypeVar
 
 import cloudpickle
@@ -150,13 +150,15 @@ class _Copier(pickle.Pickler):
         if _is_shared(thing):
             return self._as_is(thing)
         if self.seeds and isinstance(thing, GENERATORS):
-            return self._as_is(_reseeded(thing, int(self.seeds.integers(2**32))))
+            return self._as_is(reseeded(thing, int(self.seeds.integers(2**32))))
         if isinstance(thing, np.ndarray | np.generic):
             return _viewing(thing)
         if code.package(thing) == "pygame":  # pictures and rectangles; windows, clocks and sounds
             return self._pygame(thing)
         if self.muted and (_is_log(thing) or isinstance(thing, _CsvWriter)):
             return self._as_is(_sink_for(thing))
+        if self.muted and code.package(thing) == "tqdm":
+            return self._as_is(type(thing)(disable=True))
         if self.muted and is_recorder(thing):
             state = vars(thing) | NOT_RECORDING | {"recorded_frames": []}
             return object.__new__, (type(thing),), state
@@ -164,6 +166,8 @@ class _Copier(pickle.Pickler):
             return _rebuilding(thing, self.env)
         if atari.is_vector(thing):
             return self._as_is(atari.remade(thing))
+        if code.package(thing) == "torch" and getattr(thing, "grad_fn", None) is not None:
+            return self._as_is(thing.detach().clone())  # a model's output, which torch won't copy
         if hasattr(type(thing), "__deepcopy__"):
             return self._as_is(thing.__deepcopy__({}))
         return NotImplemented
@@ -274,9 +278,9 @@ def _viewing(array: Any) -> Any:
     return np.ndarray, (array.shape, array.dtype, base, offset, array.strides)
 
 
-def _reseeded(generator: Any, seed: int) -> Any:
+def reseeded(generator: Any, seed: int) -> Any:
     if isinstance(generator, np.random.Generator):
-        return type(generator)(_reseeded(generator.bit_generator, seed))
+        return type(generator)(reseeded(generator.bit_generator, seed))
     return type(generator)(seed)
 
 
@@ -288,9 +292,10 @@ def _shares_outside(layer: object) -> bool:
 
 
 def _is_shared(thing: object) -> bool:
-    """Classes, the terminal, read-only data, and agents, such as an opponent."""
+    """Classes, modules, the terminal, read-only data, and agents, such as an opponent."""
     return (
         isinstance(thing, type)
+        or (isinstance(thing, ModuleType) and code.is_harmless(thing))
         or thing is sys.stdout
         or thing is sys.stderr
         or _is_constant(thing)

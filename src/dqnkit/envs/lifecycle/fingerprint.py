@@ -66,6 +66,8 @@ class Fingerprint:
         for label, part in parts.items():
             found._add(label, _arguments(part))
             found.hashes[f"{label}'s {_PYTHON}"] = _code_hash(part)
+        tables = _tables(parts[CORE]).items()
+        found.hashes = {k: v for k, v in tables if k not in found.numbers} | found.hashes
         if not isinstance(factory, Env | VectorEnv):
             found.recipe = _hash(factory)
         if isinstance(factory, functools.partial):
@@ -110,6 +112,17 @@ class Fingerprint:
                     self.numbers[f"{label}.{name}"] = np.asarray(value).tolist()
                 else:
                     self.hashes[f"{label}.{name}"] = _hash(value)
+
+
+def _tables(core: object) -> dict[str, int]:
+    """The numbers that a user's env has read or drawn, such as a map."""
+    found = {}
+    for name, value in {} if is_library(core) else vars(core).items():
+        if isinstance(value, np.ndarray | list | tuple) and not _INCIDENTAL.fullmatch(name):
+            with suppress(NotPlain, ValueError):
+                if (array := np.asarray(plain(value))).size > 1 and array.dtype.kind in "biuf":
+                    found[f"{CORE}.{name.lstrip('_')}"] = _hash(array)
+    return found
 
 
 def _arguments(part: Any) -> dict[str, Any]:
@@ -158,15 +171,20 @@ def _code_hash(part: object) -> int:
     """Of the user's code behind `part`, and the constants that it names. Comments have no part."""
     is_code = isinstance(part, FunctionType | functools.partial | type) or inspect.ismethod(part)
     pieces: list[Any] = []
-    for name, thing in code.walk(part if is_code else type(part)):
+    named = list(code.walk(part if is_code else type(part)))
+    functions = [
+        each for _, each in named if isinstance(each, FunctionType) and code.is_users(each)
+    ]
+    variables = set().union(*map(code.assigned, functions))  # such as a count of instances
+    for name, thing in named:
         if isinstance(thing, FunctionType) and code.is_users(thing):
             pieces += [
                 (each.opname, each.argval if each.opcode not in dis.hasjrel else None)
                 for each in code.instructions(thing.__code__)
                 if each.opname not in ("NOP", "EXTENDED_ARG")
             ]
-        elif (_is_setting(thing) or name.isupper()) and not _INCIDENTAL.fullmatch(name):
-            pieces.append(thing)
+        elif name not in variables and not _INCIDENTAL.fullmatch(name):
+            pieces += [thing] if _is_setting(thing) or name.isupper() else []
     return _hash(pieces)
 
 

@@ -1,5 +1,6 @@
 """Keeps an evaluation from touching what training uses: global generators, logs and windows."""
 
+import copy
 import os
 import random
 import shutil
@@ -13,7 +14,15 @@ from typing import IO, Any
 import numpy as np
 
 from dqnkit.envs.layers import named_layers
-from dqnkit.envs.lifecycle.copying import NOT_RECORDING, is_recorder, open_logs
+from dqnkit.envs.lifecycle import code
+from dqnkit.envs.lifecycle.copying import (
+    GENERATORS,
+    NOT_RECORDING,
+    is_recorder,
+    open_logs,
+    reseeded,
+)
+from dqnkit.kernels import derived_seed
 
 
 @contextmanager
@@ -27,6 +36,19 @@ def own_randomness(seed: int) -> Iterator[None]:
         if torch := sys.modules.get("torch"):
             stack.callback(torch.set_rng_state, torch.get_rng_state())
             torch.default_generator.manual_seed(seed % 2**32)
+        yield
+
+
+@contextmanager
+def own_generators(env: Any, seed: int) -> Iterator[None]:
+    """The same for those that the env's code names, such as `rng` at the top of its file."""
+    kinds = dict.fromkeys(type(layer) for layer in named_layers(env).values())
+    named = (thing for kind in kinds for _, thing in code.walk(kind))
+    found = {id(thing): thing for thing in named if _is_seeded(thing)}
+    with ExitStack() as stack:
+        for index, generator in enumerate(found.values()):
+            stack.callback(_take_state, generator, copy.deepcopy(generator))
+            _take_state(generator, reseeded(generator, derived_seed(seed, "generators", index)))
         yield
 
 
@@ -70,3 +92,18 @@ def _put_back(backup: IO[bytes], path: Path) -> None:
     with path.open("r+b") as file:
         shutil.copyfileobj(backup, file)
         file.truncate()
+
+
+def _is_seeded(thing: object) -> bool:
+    return isinstance(thing, GENERATORS) and not isinstance(thing, random.SystemRandom)
+
+
+def _take_state(generator: Any, other: Any) -> None:
+    if isinstance(generator, random.Random):
+        generator.setstate(other.getstate())
+    elif isinstance(generator, np.random.RandomState):
+        generator.set_state(other.get_state(legacy=False))
+    elif isinstance(generator, np.random.Generator):
+        generator.bit_generator.state = other.bit_generator.state
+    else:
+        generator.state = other.state

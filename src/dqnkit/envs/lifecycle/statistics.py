@@ -35,7 +35,7 @@ def statistics_of(env: Any, baseline: Baseline) -> Numbers:
             key: plain(value) for key, value in vars(wrapper).items() if is_running_mean(value)
         }
         if not is_library(wrapper) and (numbers or _keeps_statistics(wrapper)):
-            numbers |= baseline.changed(env, [name]).get(name, {})
+            numbers |= baseline.changed(env, name)
         if numbers:
             found.setdefault(name.rpartition("/")[2], numbers)
     if _normalizes_remotely(env):

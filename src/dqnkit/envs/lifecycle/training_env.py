@@ -15,7 +15,7 @@ from dqnkit.envs.lifecycle.copying import (
     is_rebuilt,
     is_self_contained,
 )
-from dqnkit.envs.lifecycle.isolation import log_paths, make_beside, stop_recording
+from dqnkit.envs.lifecycle.isolation import log_paths, make_beside, own_generators, stop_recording
 from dqnkit.envs.source import EnvSource
 
 log = logging.getLogger("dqnkit")
@@ -34,12 +34,12 @@ class TrainingEnv:
 
     def numbers(self) -> Numbers:
         """The numeric attributes that have changed since the env was made."""
-        return {} if self.source.is_stock else self.baseline.changed(self.env)
+        return {} if self.source.is_stock else self.baseline.state(self.env)
 
     def set_numbers(self, numbers: Numbers) -> None:
         if CORE in numbers and not is_self_contained(self.env):  # one may be a handle
             numbers = {name: each for name, each in numbers.items() if name != CORE}
-        attributes.restore(self.env, numbers)
+        self.baseline.restore(self.env, numbers)
 
     def statistics(self) -> Numbers:
         return statistics.statistics_of(self.env, self.baseline)
@@ -78,7 +78,7 @@ class TrainingEnv:
             env = self.env
         try:
             statistics.set_statistics(env, saved)
-            with statistics.frozen(env):
+            with statistics.frozen(env), own_generators(env, seed):
                 yield env
         except Exception:
             if env is self._spare:  # it may be broken

@@ -87,6 +87,8 @@ class ResumingRunner(EnvRunner):
         if state["origin"] is not None:
             self.start(state["seed"])
             self._return_to(state["origin"])
+        # A counter may index a record, and a level may have its own map.
+        self.owner.baseline.restore(self.env, numbers, containers_only=True)
         self.owner.baseline.rewind(self.env, state["began_with"])
         self.start(state["seed"] if state["origin"] is None else None)
         for index in state["played"].tolist():
