@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from gymnasium.wrappers import NormalizeObservation
 from torch import nn
 from toys import Chain, assert_same
 
@@ -80,3 +81,12 @@ def test_a_source_that_does_not_fit_is_named(source, kind, env, settings, messag
 def test_a_missing_source_is_named(tmp_path):
     with pytest.raises(FileError, match="does not exist"):
         dq.DQN("CartPole-v1", start_from=tmp_path / "nowhere")
+
+
+def test_the_statistics_of_a_normalising_wrapper_come_over_too(tmp_path):
+    wrapped = {"env": "CartPole-v1", "wrappers": [NormalizeObservation]}
+    (first := dq.DQN(**wrapped, seed=0).learn(300)).save(tmp_path)
+    second = dq.DQN(**wrapped, start_from=tmp_path, n_envs=2)
+    assert_same(second.policy.statistics, first.policy.statistics)
+    with pytest.raises(SettingError, match="trained under NormalizeObservation"):
+        dq.DQN("CartPole-v1", start_from=tmp_path)

@@ -57,6 +57,8 @@ class Agent:
         self.policy.envs = envs
         self._ask_tell = AskTell(core, reward)
         self._loop = Loop(envs, core, settings.seed) if envs else None
+        if start and envs:
+            start.pass_statistics(envs)
         self._evaluator = Evaluator(
             encoder,
             self.actions,

@@ -4,6 +4,9 @@ from typing import Any
 
 from dqnkit.agents.saving import POLICY_SETTINGS, find
 from dqnkit.agents.settings import AgentSettings
+from dqnkit.envs.lifecycle.attributes import Numbers
+from dqnkit.envs.lifecycle.statistics import NORMALIZER
+from dqnkit.envs.manager import EnvManager
 from dqnkit.errors import SettingError
 from dqnkit.settings.describe import describe, has_user_code
 from dqnkit.settings.validation import check, parameters
@@ -22,6 +25,7 @@ class Start:
         with SavedFile(find(settings.start_from or "", BEST, CHECKPOINT)) as file:
             self.path, saved_kind, saved = file.path, file.tree["kind"], file.read("settings")
             self.spaces, self.weights = file.read("spaces"), file.read("weights")
+            self.statistics: Numbers = file.read("statistics")
         if saved_kind != kind:
             raise self._misfit("an agent of kind", saved_kind, kind)
         declared = parameters(type(settings))
@@ -51,6 +55,17 @@ class Start:
         if chosen.count != actions.count:
             raise self._misfit("the action space", chosen.space, actions.space)
         return dict(self.weights)
+
+    def pass_statistics(self, envs: EnvManager) -> None:
+        """The weights mean nothing without the running statistics that they were trained under."""
+        if self.statistics:
+            envs.pool.each("set_statistics", self.statistics)
+            envs.pause()
+        if NORMALIZER in self.statistics.keys() - envs.statistics().keys():
+            envs.close()
+            raise SettingError(
+                f"start_from: {self.path} was trained under {NORMALIZER}: wrap this env in it too"
+            )
 
     def _misfit(self, name: str, was: Any, now: Any) -> SettingError:
         return SettingError(f"start_from: {self.path} has {name} {was}, but this agent has {now}")
