@@ -15,7 +15,7 @@ from dqnkit.learning.loops import LoopBreaker
 from dqnkit.rules.rule import best_actions
 from dqnkit.spaces.actions import Actions
 from dqnkit.spaces.encoding import Encoder
-from dqnkit.spaces.masks import mask_key
+from dqnkit.spaces.masks import mask_key, newest
 from dqnkit.spaces.step_batch import STARTED, STEPPED, StepBatch
 
 if TYPE_CHECKING:
@@ -56,10 +56,14 @@ class Policy:
     def act(self, obs: Any, mask: Any = None) -> Any:
         """The best action that `mask` allows, in the env's action space."""
         size = self.encoder.batch_size(obs)
-        if mask is None and (key := self._mask_key):
+        key = self._mask_key if mask is None else None
+        if key:
             mask = [each[key] for each in obs] if isinstance(obs, list) else obs.get(key)
         if mask is not None:
-            allowed = np.array([self.actions.mask(row) for row in (mask if size else [mask])])
+            rows = mask if size else [mask]
+            if key:
+                rows = [newest(row, self.actions.space) for row in rows]
+            allowed = np.array([self.actions.mask(row) for row in rows])
             if len(allowed) != (size or 1) or not allowed.any(axis=1).all():
                 raise EnvError("each observation needs a mask that allows at least one action")
         with self._lock:

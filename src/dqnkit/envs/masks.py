@@ -6,7 +6,7 @@ from typing import Any
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 from dqnkit.envs.layers import layers
-from dqnkit.spaces.masks import MASK_KEYS, by_dimension, mask_key
+from dqnkit.spaces.masks import MASK_KEYS, by_dimension, mask_key, newest
 
 METHOD = "action_masks"  # as Stable-Baselines3's MaskablePPO calls it
 
@@ -25,7 +25,8 @@ class MaskReader:
             return info.get("action_mask", info.get("action_masks"))
         if self._owner is not None and (mask := _ask(self._owner, is_over)) is not None:
             return by_dimension(mask, self._space)
-        return obs.get(self._key) if self._key and isinstance(obs, dict) else None
+        has_entry = self._key and isinstance(obs, dict)
+        return newest(obs.get(self._key), self._space) if has_entry else None
 
 
 class VectorMaskReader:
@@ -52,13 +53,13 @@ class VectorMaskReader:
             if (asked := self._ask(over)) is not None:
                 return [by_dimension(mask, self._space) for mask in asked]
             if self._key:
-                return list(obs[self._key])
+                return [newest(mask, self._space) for mask in obs[self._key]]
         return masks
 
     def final(self, obs: Any, info: dict[str, Any], row: int) -> Any:
         """The last mask of an episode whose env has already been reset."""
         mask = _entry(info, row)
-        return obs[self._key] if mask is None and self._key else mask
+        return newest(obs[self._key], self._space) if mask is None and self._key else mask
 
     def _ask(self, over: Any) -> Any:
         if self._owner is not None:

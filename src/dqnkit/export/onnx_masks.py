@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from dqnkit.errors import SettingError
 from dqnkit.spaces.actions import Actions
-from dqnkit.spaces.masks import mask_key
+from dqnkit.spaces.masks import is_stacked, mask_key
 
 MASK = "mask"
 
@@ -30,7 +30,8 @@ class ObservedMask(nn.Module):
         if isinstance(entry, spaces.Tuple):  # a mask for each dimension of a `MultiDiscrete`
             parts = {f"obs.{key}.{index}": part for index, part in enumerate(entry)}
         shapes = {name: part.shape or () for name, part in parts.items()}
-        if math.prod(map(math.prod, shapes.values())) != actions.count:
+        self.is_stacked = is_stacked(entry.shape, actions.space)
+        if not self.is_stacked and math.prod(map(math.prod, shapes.values())) != actions.count:
             raise SettingError(f"the observation's {key} must hold a flag for each action")
         for name, part in parts.items():
             self.examples[name] = torch.tensor(np.ones((*lead, *shapes[name]), part.dtype))
@@ -39,7 +40,7 @@ class ObservedMask(nn.Module):
         latest = [inputs[name][:, -1] if self.depth > 1 else inputs[name] for name in self.examples]
         if not latest:
             return allowed
-        flags = latest[0].flatten(1).bool()
+        flags = (latest[0][:, -1] if self.is_stacked else latest[0]).flatten(1).bool()
         for dimension in latest[1:]:
             flags = (flags[:, :, None] & dimension.bool()[:, None, :]).flatten(1)
         return allowed & flags

@@ -45,8 +45,8 @@ class Actions:
         return self._table[indices]
 
     def index(self, action: Any) -> int:
-        if np.size(action) == self._table[0].size:
-            matches = (self._table.reshape(self.count, -1) == np.ravel(action)).all(axis=1)
+        if (given := np.asarray(action)).size == self._table[0].size:
+            matches = (self._table.reshape(self.count, -1) == given.ravel()).all(axis=1)
             if matches.any():
                 return int(matches.argmax())
         raise EnvError(f"the action {action!r} is not in {self.space}")

@@ -19,6 +19,15 @@ def mask_key(observations: Space[Any], actions: Space[Any]) -> str | None:
     return next((key for key in named if key in keys), None)
 
 
+def newest(mask: Any, actions: Space[Any]) -> Any:
+    """An observation's mask; if a wrapper has stacked the observations, the last one's."""
+    return mask[-1] if is_stacked(getattr(mask, "shape", ()), actions) else mask
+
+
+def is_stacked(shape: tuple[int, ...] | None, actions: Space[Any]) -> bool:
+    return isinstance(actions, spaces.Discrete) and (shape or ())[1:] == (actions.n,)
+
+
 def by_dimension(mask: Any, actions: Space[Any]) -> Any:
     """A `MultiDiscrete` space's masks as a tuple, if they come end to end, as in SB3."""
     is_flat = isinstance(mask, list) or getattr(mask, "ndim", 0) == 1

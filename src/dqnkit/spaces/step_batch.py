@@ -11,7 +11,7 @@ from dqnkit.errors import EnvError
 from dqnkit.kernels import Array
 from dqnkit.spaces.actions import Actions
 from dqnkit.spaces.encoding import Encoder, FrameWriter
-from dqnkit.spaces.masks import mask_key
+from dqnkit.spaces.masks import mask_key, newest
 
 # Events, as bits.
 STEPPED = 1  # a real transition took place
@@ -79,7 +79,7 @@ class StepBatch:
         """Take one env's observation and mask: the next to act on, or its episode's `last`."""
         (self.last_writer if last else self.writer).write(row, obs)
         if self.mask_key and mask is None:
-            mask = obs.get(self.mask_key)
+            mask = newest(obs.get(self.mask_key), self.actions.space)
         if mask is not None or self.has_masks:
             (self.last_masks if last else self.masks)[row] = self.checked_mask(mask, last)
 

@@ -10,6 +10,7 @@ from dqnkit.envs.rewards import Shaper
 from dqnkit.errors import EnvError, FileError, SettingError
 from dqnkit.learning.core import Core
 from dqnkit.learning.episodes import OpenEpisodes
+from dqnkit.spaces.masks import MASK_KEYS
 from dqnkit.spaces.step_batch import (
     CUT,
     ENDED,
@@ -77,6 +78,8 @@ class AskTell:
                 terminated=terminated, truncated=truncated, info=info or {},
             )  # fmt: skip
             reward = finite_reward(reward, "the training reward")
+        if mask is None and info:
+            mask = next((info[name] for name in MASK_KEYS if name in info), None)
         batch.observe(0, next_obs, mask, ended)
         numbers = numbers_in(info) if ended and info else None
 
