@@ -52,7 +52,7 @@ class Ledger(Task):
 
     def pay(self):
         self.entries[self.episode]["steps"] += 1
-        return sum(entry["steps"] for entry in self.entries[: self.episode + 1])
+        return sum(entry["steps"] for entry in self.entries[: self.episode])
 
 
 class Levels(Task):
