@@ -123,6 +123,14 @@ def test_a_run_finds_a_package_in_its_project_and_a_file_in_the_current_folder(m
     assert dq.run("../archived", LONGER, resume=True, trust_code=True).agent.steps == 200
 
 
+def test_an_older_run_finds_code_that_has_moved_with_it(scratch):
+    dq.run(project("old"), QUIET, "old/runs/a")
+    config = Path("old/runs/a/config.yaml")
+    config.write_text(config.read_text().replace("../..", str(scratch / "old")))
+    shutil.move("old", "new")
+    assert Config.read("new/runs/a").settings["env"] == f"{scratch / 'new' / 'coin.py'}:Coin"
+
+
 def test_a_reader_on_windows_costs_no_step(held_open):
     held_open |= {"checkpoint.safetensors", "best.safetensors", "report.html", "config.yaml"}
     for _ in range(2):

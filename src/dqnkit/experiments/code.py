@@ -10,6 +10,7 @@ from typing import Any
 
 from dqnkit.errors import SettingError
 from dqnkit.settings.imports import import_module, import_object, is_import_path
+from dqnkit.storage.run_folder import holds_run
 
 _NEVER_CODE = ("env_kwargs", "buttons", "device", "start_from")
 _FACTORIES = ("env", "network", "optimizer", "wrappers")  # the agent calls these itself
@@ -53,6 +54,10 @@ def located(path: str, folder: Path) -> Path | None:
     places = [folder / Path(path).expanduser(), Path(path)]
     if path.startswith(".."):  # a run that has left its project finds it in the current folder
         places.append(Path(*(part for part in Path(path).parts if part != "..")))
+    elif Path(path).is_absolute() and path.endswith(".py") and holds_run(folder):
+        parts = Path(path).parts  # older runs name their code so, and may have moved with it
+        homes = folder.resolve().parents
+        places += [home.joinpath(*parts[i:]) for i in range(1, len(parts)) for home in homes]
     return next((place.resolve() for place in places if place.exists()), None)
 
 
