@@ -108,6 +108,41 @@ def test_one_huge_reward_does_not_drown_the_rest(when):
     assert accuracy(Guess(lambda x, n, t: [x, n], box(), pay)) > 0.9
 
 
+class Walk(gym.Env):
+    """Walk along a line to a goal. One step, `glitch`, pays 10¹² times the usual."""
+
+    observation_space, action_space = box(dtype=np.float64), spaces.Discrete(2)
+
+    def __init__(self, unit, offset, reward, glitch):
+        self.unit, self.offset, self.reward, self.glitch, self.time = (
+            unit,
+            offset,
+            reward,
+            glitch,
+            0,
+        )
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.places, self.left = self.np_random.uniform(-1, 1, 2), 16
+        return self.places * self.unit + self.offset, {}
+
+    def step(self, action):
+        self.time, self.left = self.time + 1, self.left - 1
+        self.places[0] += 0.3 * action - 0.15
+        won = bool(abs(self.places[0] - self.places[1]) < 0.1)
+        reward = self.reward * (1e12 if self.time == self.glitch else 1 if won else -0.05)
+        return self.places * self.unit + self.offset, reward, won, not self.left, {"won": won}
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_task_of_many_steps_stays_learnable_too(seed):
+    rng = np.random.default_rng(seed)
+    unit, reward = 10.0 ** rng.integers(-6, 7, 2), 10.0 ** rng.integers(-6, 7)
+    env = Walk(unit, unit * rng.choice([0, 1e9], 2), reward, glitch=rng.integers(1000, 3000))
+    assert dq.DQN(env, seed=seed).learn(STEPS).evaluate(50).info["won"] > 0.9
+
+
 @pytest.mark.parametrize("unit", [1e-4, 1e4])
 def test_float_images_learn_in_any_unit(unit):
     def show(number, noise, time):

@@ -12,6 +12,7 @@ from dqnkit.learning.network import QNetwork
 from dqnkit.learning.spread import centre_and_unit, reward_sizes
 from dqnkit.networks.scaling import Scales
 from dqnkit.replay.replay import Replay
+from dqnkit.replay.ring import LONE_REWARD
 from dqnkit.spaces.encoding import VECTOR
 
 FEWEST_ROWS, SAMPLE_ROWS, SAMPLE_BYTES = 100, 512, 2**22
@@ -20,7 +21,6 @@ RECENT_ROWS, RECENT_STEPS = 2048, 512  # what is recent: in all, and for each en
 INPUT_LIMIT = 8.0  # in units; beyond it, inputs grow as a logarithm
 # By how many times the data may be off a scale before the scale follows:
 FIRST_SLACK, INPUT_SLACK, IMAGE_SLACK, REWARD_SLACK, SHRUNK = 2, 4, 8, 8, 32
-LONE_REWARD = 100  # a reward is held to this many times the third largest
 IMAGE_STRENGTH, MOST_BRIGHTENING = 0.5, 32  # a root mean square, and a limit on the gain
 _GOLDEN = (math.sqrt(5) - 1) / 2  # its multiples spread evenly, and match no period in the data
 

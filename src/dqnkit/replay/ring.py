@@ -29,6 +29,8 @@ PENDING = -1  # in place of a span: it depends on steps that are yet to come
 WRITTEN, CHANGES = range(2)  # the ring's counters
 LATEST, WAITING = range(2)  # an episode's head: its last position, and the rows that are pending
 NOWHERE = -1
+# In times the third largest reward: what a reward is held to, and where it is taken for a fault.
+LONE_REWARD, FAULTY_REWARD = 100, 100_000
 
 
 def new_heads(count: int) -> Array:
@@ -231,7 +233,7 @@ def _gather(
     for index, first in enumerate(chosen):
         row, total, discount = first, 0.0, 1.0
         for _ in range(rows[first].span):
-            total += discount * min(max(rows[row].reward, -largest), largest)
+            total += discount * _held(rows[row].reward, largest)
             discount *= 0.0 if rows[row].events & TERMINAL else gamma
             row = _ahead(rows, row)
             if go_on < 1 and uniform(stream, 0) >= go_on:
@@ -255,6 +257,13 @@ def _copy_stack(frames: Array, rows: Array, row: int, stacks: Array, to: int) ->
 def _copy_row(source: Array, row: int, destination: Array, to: int) -> None:
     width = source.shape[1]
     copy_bytes(source, row * width, destination, to * width, width)
+
+
+@lean_kernel
+def _held(reward: float, largest: float) -> float:
+    usual = largest / LONE_REWARD
+    limit = usual if abs(reward) > FAULTY_REWARD * usual else largest
+    return min(max(reward, -limit), limit)
 
 
 @lean_kernel
