@@ -1,10 +1,14 @@
 """Envs as people write them, with records, counters and progress bars, are copied and resumed."""
 
+import gc
 import json
 import os
 import queue
 import random
+import shutil
+import tempfile
 import threading
+import urllib.request
 from pathlib import Path
 
 import gymnasium as gym
@@ -17,7 +21,7 @@ import dqnkit as dq
 from dqnkit.envs.lifecycle.code import reaches_outside
 
 MAPS = [np.full(3, 1.0), np.full(3, 2.0)]
-ORDERS, VERBOSE = queue.Queue(), False
+ORDERS, VERBOSE, MADE = queue.Queue(), False, []
 
 
 class Task(gym.Env):
@@ -83,6 +87,7 @@ class Counted(Task):
 
     def __init__(self):
         Counted.made += 1
+        MADE.append(Counted.made)
 
 
 class Equipped(Task):
@@ -171,3 +176,78 @@ class Kills(Task):
 def test_a_search_or_a_report_is_not_taken_for_a_simulator():
     found = [reaches_outside(kind()) for kind in (Searches, Reports, Posts, Kills)]
     assert found == [False, False, True, True]
+
+
+def test_a_client_that_the_env_holds_gets_no_old_action(tmp_path):
+    built = []
+
+    class Client:
+        def send(self):
+            built.append(urllib.request.Request)
+
+    class Remote(Task):
+        def __init__(self):
+            self.client = Client()
+
+        def pay(self):
+            self.client.send()
+            return 0
+
+    dq.QLearning(Remote).learn(7).save(tmp_path)
+    dq.load(tmp_path, env=Remote)
+    assert len(built) == 7
+
+
+def test_scoring_does_not_play_the_simulator_of_a_client_that_the_env_holds():
+    steps = {}
+
+    class Client:
+        def __init__(self):
+            self.handle = len(steps)
+            steps[self.handle] = 0
+
+        def advance(self):
+            steps[self.handle] += 1
+            return 0
+
+        def close(self):
+            del steps[self.handle]
+
+    class Simulated(Task):
+        def __init__(self):
+            self.client = Client()
+
+        def pay(self):
+            return self.client.advance()
+
+    dq.QLearning(Simulated).learn(3).evaluate(1)
+    assert steps == {0: 3, 1: 5}
+
+
+def test_no_copy_clears_up_what_training_still_uses(tmp_path):
+    class Scratch(Task):
+        def __init__(self):
+            self.folder = tempfile.mkdtemp(dir=tmp_path)
+
+        def clear(self):
+            shutil.rmtree(self.folder, ignore_errors=True)
+
+        def __del__(self):
+            self.clear()
+
+    dq.QLearning(env := Scratch()).learn(3).evaluate(1)
+    gc.collect()
+    assert Path(env.folder).is_dir()
+
+
+def test_a_value_that_cannot_be_saved_costs_no_other(tmp_path):
+    class Rated(Task):
+        rate, rival = 1, None
+
+        def pay(self):
+            return self.rate
+
+    agent = dq.QLearning(Rated)
+    agent.set_attr("rate", 2), agent.set_attr("rival", random.Random())
+    agent.save(tmp_path)
+    assert dq.load(tmp_path, env=Rated).evaluate(1).mean == 10

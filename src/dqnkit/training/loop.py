@@ -75,8 +75,10 @@ class Loop:
 
     def get_state(self) -> dict[str, Any]:
         manager, pool = self.envs.get_state(), self.pool
-        for name in ("assigned", "numbers"):
-            manager[name] = _savable(manager[name].copy, "the env's attributes are not saved")
+        manager["numbers"] = _savable(manager["numbers"].copy, "the env's numbers are not saved")
+        each = ({name: value} for name, value in manager["assigned"].items())
+        kept = (_savable(one.copy, "a value given to set_attr is not saved") or {} for one in each)
+        manager["assigned"] = {name: value for one in kept for name, value in one.items()}
         lost = "open episodes are not saved, and will be cut on resume"
         return {
             "manager": manager,

@@ -8,7 +8,10 @@ import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from types import CodeType, FunctionType, MethodType, ModuleType
-from typing import Any
+from typing import Any, TypeGuard
+
+from gymnasium import Env
+from gymnasium.vector import VectorEnv
 
 _LIBRARIES = {"dqnkit", "gymnasium", "ale_py", "numpy", *sys.stdlib_module_names} - {"__main__"}
 # What `close` may use to shut a window or to write results, and what it calls to end something.
@@ -68,18 +71,22 @@ def walk(
             yield from walk(inner, inner_name, seen)
 
 
-def assigned(function: FunctionType) -> set[str]:
-    """The globals and attributes that it sets, but for a plain `self.name = ...`."""
-    return {
-        each.argval
-        for owner, each in itertools.pairwise(instructions(function.__code__))
-        if each.opname == "STORE_GLOBAL"
-        or (each.opname == "STORE_ATTR" and "self" not in owner.argrepr)
-    }
+def assigned(function: FunctionType) -> Iterator[str]:
+    """The globals and attributes that it sets or adds to, but for a plain `self.name = ...`."""
+    for owner, each in itertools.pairwise(instructions(function.__code__)):
+        is_store = each.opname == "STORE_ATTR" and "self" not in owner.argrepr
+        if is_store or each.opname == "STORE_GLOBAL":
+            yield each.argval
+        elif each.argval in ("append", "extend", "add") and isinstance(owner.argval, str):
+            yield owner.argval
 
 
 def is_harmless(module: ModuleType) -> bool:
     return package(module) in _HARMLESS - _CONNECTIONS
+
+
+def is_users_function(thing: object) -> TypeGuard[FunctionType]:
+    return isinstance(thing, FunctionType) and is_users(thing)
 
 
 def is_users(thing: object) -> bool:
@@ -89,28 +96,42 @@ def is_users(thing: object) -> bool:
     return not (package(thing) in _LIBRARIES or "site-packages" in file or "dist-packages" in file)
 
 
-def reaches_outside(env: object) -> bool:
-    """Whether the env talks to something that its attributes do not hold.
+def reaches_outside(thing: object) -> bool:
+    """Whether an env, or an object that it holds, talks to something beyond its attributes.
 
-    It does if playing it leads to a network library, or if closing it calls on a global, as
-    `pybullet.disconnect(self.client)` does. Closing a window does not count.
+    It does if using it leads to a network library, or if closing it calls on a global, as
+    `pybullet.disconnect(self.client)` does. Closing a window or writing results does not count.
     """
-    env_class: Any = type(env)
-    return _class_reaches_outside(env_class)
+    kind: Any = type(thing)
+    return _class_reaches_outside(kind)
 
 
-@functools.lru_cache(64)
-def _class_reaches_outside(env_class: type) -> bool:
-    names = ["reset", "step"]
-    for name in names:  # it grows by the members that those name
-        for _, thing in walk(inspect.getattr_static(env_class, name, None)):
-            used = {package(thing)}
-            if isinstance(thing, FunctionType) and is_users(thing):
-                used |= _imports(thing)
-                names += sorted(_words(thing).intersection(dir(env_class)).difference(names))
-            if used & _CONNECTIONS or (used & _SHARED and not _is_code(thing)):
-                return True
-    return any(_ends_something(getattr(env_class, name, None)) for name in ("close", "__del__"))
+@functools.lru_cache(1024)
+def _class_reaches_outside(kind: type) -> bool:
+    if package(kind) in _CONNECTIONS:
+        return True
+    if package(kind) in _HARMLESS | {"dqnkit"}:
+        return False
+    is_env = issubclass(kind, Env | VectorEnv)
+    entries = ["reset", "step"] if is_env else sorted(set(dir(kind)) - _NOT_RULES - {"__init__"})
+    for thing in _used_by(kind, entries):
+        used = {package(thing)} | (_imports(thing) if is_users_function(thing) else set())
+        if used & _CONNECTIONS or (used & _SHARED and not _is_code(thing)):
+            return True
+    return any(map(_ends_something, _members(kind, ["close", "__del__"])))
+
+
+def _used_by(kind: type, names: list[str]) -> Iterator[object]:
+    return (thing for member in _members(kind, names) for _, thing in walk(member))
+
+
+def _members(kind: type, names: list[str]) -> Iterator[object]:
+    """Those `names`, and the members that they name in turn."""
+    for name in names:  # it grows
+        yield (member := inspect.getattr_static(kind, name, None))
+        for _, thing in walk(member):
+            if is_users_function(thing):
+                names += sorted(_words(thing).intersection(dir(kind)).difference(names))
 
 
 def _ends_something(method: object) -> bool:
@@ -151,7 +172,7 @@ def _named_by(thing: object) -> list[tuple[str, object]]:
             for name, member in members
             if name not in _NOT_RULES and (callable(member) or not name.startswith("__"))
         ]
-    if isinstance(thing, FunctionType) and is_users(thing):
+    if is_users_function(thing):
         named = globals_of(thing) | closure_of(thing)
         words = sorted(_words(thing))
         for module in [each for each in named.values() if isinstance(each, ModuleType)]:

@@ -168,6 +168,8 @@ class _Copier(pickle.Pickler):
             return self._as_is(atari.remade(thing))
         if code.package(thing) == "torch" and getattr(thing, "grad_fn", None) is not None:
             return self._as_is(thing.detach().clone())  # a model's output, which torch won't copy
+        if code.reaches_outside(thing) and not any(thing is layer for layer in self.layers):
+            raise ValueError(f"its {type(thing).__name__} uses something outside itself")
         if hasattr(type(thing), "__deepcopy__"):
             return self._as_is(thing.__deepcopy__({}))
         return NotImplemented

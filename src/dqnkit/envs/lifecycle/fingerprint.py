@@ -172,12 +172,10 @@ def _code_hash(part: object) -> int:
     is_code = isinstance(part, FunctionType | functools.partial | type) or inspect.ismethod(part)
     pieces: list[Any] = []
     named = list(code.walk(part if is_code else type(part)))
-    functions = [
-        each for _, each in named if isinstance(each, FunctionType) and code.is_users(each)
-    ]
+    functions = [each for _, each in named if code.is_users_function(each)]
     variables = set().union(*map(code.assigned, functions))  # such as a count of instances
     for name, thing in named:
-        if isinstance(thing, FunctionType) and code.is_users(thing):
+        if code.is_users_function(thing):
             pieces += [
                 (each.opname, each.argval if each.opcode not in dis.hasjrel else None)
                 for each in code.instructions(thing.__code__)
