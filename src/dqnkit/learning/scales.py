@@ -109,12 +109,14 @@ class Scaler:
         shift, scale = self.scales.of_image(name)
         if is_blank:
             shift = np.quantile(images.astype(np.float32), 0.5, axis=(0, 2, 3), method="lower")
-        sizes = abs(images - shift[:, None, None]).reshape(len(images), -1)
+        sizes = (images - shift[:, None, None]).reshape(len(images), -1)
+        np.abs(sizes, out=sizes)  # in place, or this would be a whole run's peak of memory
         declared = self.replay.encoder.scales[name]
         peaks = sizes.max(axis=1)
         peak = 1 / declared if is_bytes else np.quantile(peaks, 0.9) or peaks.max()
         fitted = scale
-        if strength := math.sqrt(np.square(np.minimum(sizes, peak), dtype=float).mean()):
+        squares = sum(np.square(np.minimum(row, peak), dtype=float).mean() for row in sizes)
+        if strength := math.sqrt(squares / len(sizes)):
             fitted = float(min(IMAGE_STRENGTH / strength, MOST_BRIGHTENING / peak))
             if IMAGE_STRENGTH < strength * declared <= 1:
                 fitted = declared

@@ -116,8 +116,8 @@ class PixelConv(nn.Conv2d):
 def _fill_blocks(words: Array, shift: Array, bits: Array) -> None:
     """The same for raw pixels on the CPU, where torch takes several times as long.
 
-    A word is one row of a block. `bits` gets floats, or their upper halves: those are bfloat16,
-    and exact, since `shift` is a byte's value too.
+    A word is one row of a block. `bits` gets floats, or their upper halves, rounded: those are
+    bfloat16.
     """
     batch, rows, columns, depth = bits.shape
     block, dropped = words.itemsize, 32 - 8 * bits.itemsize
@@ -132,7 +132,7 @@ def _fill_blocks(words: Array, shift: Array, bits: Array) -> None:
         for column in range(columns):
             for i in range(depth):
                 value: Any = np.float32(pixels[column, i] - shifts[i])
-                into[column, i] = value.view(np.int32) >> dropped
+                into[column, i] = value.view(np.int32) + (1 << dropped >> 1) >> dropped
 
 
 class Residual(nn.Sequential):
