@@ -90,3 +90,21 @@ def test_the_statistics_of_a_normalising_wrapper_come_over_too(tmp_path):
     assert_same(second.policy.statistics, first.policy.statistics)
     with pytest.raises(SettingError, match="trained under NormalizeObservation"):
         dq.DQN("CartPole-v1", start_from=tmp_path)
+
+
+def test_a_keyword_counts_even_if_it_is_the_default(tmp_path):
+    dq.DQN("CartPole-v1", rule=dq.Scalar("huber"), noisy=True).save(tmp_path)
+    agent = dq.DQN("CartPole-v1", start_from=tmp_path, rule=dq.Scalar("squared"))
+    assert (agent.settings["rule"], agent.settings["noisy"]) == (dq.Scalar("squared"), True)
+    with pytest.raises(SettingError, match="noisy True, but this agent has False"):
+        dq.DQN("CartPole-v1", start_from=tmp_path, noisy=False)
+
+
+def test_a_run_takes_unwritten_settings_from_its_source_and_resumes(tmp_path):
+    dq.DQN("CartPole-v1", hidden=[8], dueling=False).save(tmp_path / "source")
+    agent = {"start_from": str(tmp_path / "source"), "warmup": 10}
+    config = {"env": {"id": "CartPole-v1"}, "agent": agent, "train": {"steps": 20, "report": False}}
+    dq.run(config, out=tmp_path / "run")
+    dq.run(config, {"train.steps": 40}, out=tmp_path / "run", resume=True)
+    resumed = dq.load(tmp_path / "run")
+    assert (resumed.steps, resumed.settings["dueling"]) == (40, False)

@@ -8,6 +8,7 @@ from dqnkit.envs.lifecycle.attributes import Numbers
 from dqnkit.envs.lifecycle.statistics import NORMALIZER
 from dqnkit.envs.manager import EnvManager
 from dqnkit.errors import SettingError
+from dqnkit.rules.rule import Rule
 from dqnkit.settings.describe import describe, has_user_code
 from dqnkit.settings.validation import check, parameters
 from dqnkit.spaces.actions import Actions
@@ -33,7 +34,7 @@ class Start:
         if has_user_code(self.shape.get("rule")):  # a loss has no part in acting
             del self.shape["rule"]
         for name, value in self.shape.items():
-            if getattr(settings, name) != declared[name].default:
+            if name in settings.given and getattr(settings, name) not in (None, "auto"):
                 continue
             if has_user_code(value):
                 raise SettingError(f"start_from: {self.path} has a {name} of yours: pass {name}=")
@@ -45,6 +46,8 @@ class Start:
         """The weights, once it is checked that they mean the same to the new agent."""
         now = describe(self.settings.settings() | {"preprocess": encoder.preprocess})
         for name, was in self.shape.items():
+            if name == "rule" and _is_plain(was) and _is_plain(self.settings.settings()[name]):
+                continue
             if not has_user_code(was) and not _agree(name, was, now[name]):
                 raise self._misfit(name, was, now[name])
         space = space_from_data(self.spaces["observation"])
@@ -72,6 +75,10 @@ class Start:
 
 
 def _agree(name: str, was: Any, now: Any) -> bool:
-    if name == "rule" and {was["kind"], now.get("kind")} <= {"scalar", "loss", None}:
-        return True  # each has one plain value for an action, whatever its loss
     return bool(list(was) == list(now) if name == "hidden" and was and now else was == now)
+
+
+def _is_plain(written: Any) -> bool:
+    """Whether a rule's outputs are the Q-values themselves, whatever its loss."""
+    rule = Rule.of(written)
+    return rule.outputs_per_action == 1 and type(rule).q_values is Rule.q_values

@@ -11,6 +11,7 @@ from typing import Any, Literal
 from dqnkit.agents.agent import Agent, PathLike
 from dqnkit.agents.dqn import DQN
 from dqnkit.agents.kinds import AGENTS
+from dqnkit.agents.saving import POLICY_SETTINGS
 from dqnkit.envs.manager import STEP_LISTS
 from dqnkit.envs.source import EnvSource
 from dqnkit.errors import SettingError, UntrustedCode
@@ -172,6 +173,9 @@ class Config:
     def training_keywords(self, trust_code: bool = False) -> dict[str, Any]:
         """All the keywords, once it is checked that they make a run together."""
         keywords = self.keywords(trust_code)
+        if keywords["start_from"]:  # its source supplies those that are not written
+            unwritten = set(POLICY_SETTINGS) - set(self.settings)
+            keywords = {name: value for name, value in keywords.items() if name not in unwritten}
         self.kind.settings_type(**keywords)
         if (warmup := keywords.get("warmup", 0)) >= self.train.steps:
             raise SettingError(

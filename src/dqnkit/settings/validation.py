@@ -49,6 +49,8 @@ class UnknownSetting(SettingError, TypeError):
 class Settings:
     """A dataclass whose values are checked, and converted to their types, when it is made."""
 
+    given = frozenset[str]()  # the keywords that the user passed to `takes`
+
     def __post_init__(self) -> None:
         vars(self).update(check(type(self), self.settings()))
 
@@ -97,7 +99,9 @@ def takes(
     def decorate(initialise: Callable[[Owner, Checked], None]) -> Any:
         def __init__(self: Owner, /, *args: Keywords.args, **kwargs: Keywords.kwargs) -> None:
             reject_unknown(kwargs, parameters(declared), "")
-            initialise(self, declared(*args, **kwargs))
+            settings = declared(*args, **kwargs)
+            vars(settings)["given"] = frozenset(kwargs)
+            initialise(self, settings)
 
         itself = inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY)
         signature = inspect.Signature([itself, *parameters(declared).values()])
