@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dqnkit.agents.policy import Policy
-from dqnkit.envs.layers import CORE
+from dqnkit.envs.layers import UNWRAPPED
 from dqnkit.envs.lifecycle.fingerprint import Fingerprint
 from dqnkit.errors import FileError, SettingError
 from dqnkit.kernels import Array
@@ -167,7 +167,7 @@ def _task(tree: dict[str, Any]) -> dict[str, Any]:
 def _env_identity(fingerprint: Fingerprint) -> dict[str, str]:
     """It tells apart envs whose factories have one name, as all lambdas do."""
     numbers = fingerprint.numbers.items()
-    own = {label: repr(value) for label, value in numbers if label.startswith(f"{CORE}.")}
+    own = {label: repr(value) for label, value in numbers if label.startswith(f"{UNWRAPPED}.")}
     return {"env class": fingerprint.env_class, **own}
 
 

@@ -63,7 +63,7 @@ class Start:
         """The weights mean nothing without the running statistics that they were trained under."""
         if self.statistics:
             envs.pool.each("set_statistics", self.statistics)
-            envs.pause()
+            envs.note_attributes()
         if NORMALIZER in self.statistics.keys() - envs.statistics().keys():
             envs.close()
             raise SettingError(

@@ -43,63 +43,63 @@ def is_vector(thing: object) -> bool:
     return type(thing).__name__ == "AtariVectorEnv" and hasattr(thing, "ale")
 
 
-def vector_kwargs(core: Any) -> dict[str, Any]:
+def vector_kwargs(unwrapped: Any) -> dict[str, Any]:
     """What ALE's vector env was made with. It keeps no record but the one in its `spec`."""
-    if core.spec is None:
+    if unwrapped.spec is None:
         raise SettingError(
             "env: make ALE's vector env with gym.make_vec, since AtariVectorEnv does not tell "
             "whether it clips its rewards"
         )
-    return {"reward_clipping": True, **core.spec.kwargs}
+    return {"reward_clipping": True, **unwrapped.spec.kwargs}
 
 
-def remade(core: Any, **changes: Any) -> Any:
-    """A new ALE vector env like `core`."""
-    kwargs = vector_kwargs(core) | changes
-    return gym.make_vec(replace(core.spec, kwargs=kwargs))
+def remade(unwrapped: Any, **changes: Any) -> Any:
+    """A new ALE vector env like `unwrapped`."""
+    kwargs = vector_kwargs(unwrapped) | changes
+    return gym.make_vec(replace(unwrapped.spec, kwargs=kwargs))
 
 
 def with_raw_scores(env: Any) -> Any:
     """ALE's vector env `env`, or one like it that neither clips rewards nor ends at a life."""
-    *wrappers, core = layers(env)
-    if not any(vector_kwargs(core).get(name) for name in _RAW):
+    *wrappers, unwrapped = layers(env)
+    if not any(vector_kwargs(unwrapped).get(name) for name in _RAW):
         return env
-    env = remade(core, **_RAW)
-    env.dqnkit_replaced = {name for name in _RAW if vector_kwargs(core).get(name)}
+    env = remade(unwrapped, **_RAW)
+    env.dqnkit_replaced = {name for name in _RAW if vector_kwargs(unwrapped).get(name)}
     for wrapper in map(copy.copy, reversed(wrappers)):
         wrapper.env, env = env, wrapper
     return env
 
 
-def replaced_in(core: Any) -> tuple[bool, bool]:
+def replaced_in(unwrapped: Any) -> tuple[bool, bool]:
     """Whether the env that `with_raw_scores` replaced clipped rewards, and ended at a lost life."""
-    names: set[str] = getattr(core, "dqnkit_replaced", set())
+    names: set[str] = getattr(unwrapped, "dqnkit_replaced", set())
     return "reward_clipping" in names, bool(names - {"reward_clipping"})
 
 
-def emulator_settings(core: Any) -> dict[str, Any]:
-    """What may have been set on `core.ale`. Nothing for other envs."""
-    kinds = _EMULATOR_SETTINGS if is_atari(core) else {}
-    return {name: getattr(core.ale, f"get{kind}")(name) for name, kind in kinds.items()}
+def emulator_settings(unwrapped: Any) -> dict[str, Any]:
+    """What may have been set on `unwrapped.ale`. Nothing for other envs."""
+    kinds = _EMULATOR_SETTINGS if is_atari(unwrapped) else {}
+    return {name: getattr(unwrapped.ale, f"get{kind}")(name) for name, kind in kinds.items()}
 
 
-def set_emulator_settings(core: Any, settings: dict[str, Any]) -> None:
+def set_emulator_settings(unwrapped: Any, settings: dict[str, Any]) -> None:
     for name, value in settings.items():
-        getattr(core.ale, f"set{_EMULATOR_SETTINGS[name]}")(name, value)
+        getattr(unwrapped.ale, f"set{_EMULATOR_SETTINGS[name]}")(name, value)
 
 
-def get_state(core: Any) -> dict[str, Any]:
+def get_state(unwrapped: Any) -> dict[str, Any]:
     """The emulator between two games. It lacks the sticky previous action, which a reset clears."""
-    emulator = np.frombuffer(core.ale.cloneState(include_rng=True).serialize(), np.uint8)
-    return {"emulator": emulator, "random": core.np_random.bit_generator.state}
+    emulator = np.frombuffer(unwrapped.ale.cloneState(include_rng=True).serialize(), np.uint8)
+    return {"emulator": emulator, "random": unwrapped.np_random.bit_generator.state}
 
 
-def set_state(core: Any, state: dict[str, Any]) -> None:
+def set_state(unwrapped: Any, state: dict[str, Any]) -> None:
     import ale_py
 
     if "emulator" in state:  # format 1 has the generator alone, which serves a game without chance
-        core.ale.restoreState(ale_py.ALEState(state["emulator"].tobytes()))
-    core.np_random.bit_generator.state = state.get("random", state)
+        unwrapped.ale.restoreState(ale_py.ALEState(state["emulator"].tobytes()))
+    unwrapped.np_random.bit_generator.state = state.get("random", state)
 
 
 def default_preprocess(env: Any, owns_skip: bool) -> list[Preprocess]:

@@ -8,7 +8,7 @@ from gymnasium import Space, Wrapper
 from gymnasium.vector import SyncVectorEnv, VectorEnv, VectorWrapper
 
 LIBRARIES = ("gymnasium", "ale_py", "dqnkit")
-CORE = "env"  # the bare env's name among the layers
+UNWRAPPED = "env"  # the bare env's name among the layers
 
 
 def layers(env: Any) -> Iterator[Any]:
@@ -23,13 +23,13 @@ def named_layers(env: Any) -> dict[str, Any]:
 
     The layers inside a `SyncVectorEnv` are there too, such as "0/TimeLimit".
     """
-    *wrappers, core = layers(env)
-    named, seen = {CORE: core}, Counter[str]()
+    *wrappers, unwrapped = layers(env)
+    named, seen = {UNWRAPPED: unwrapped}, Counter[str]()
     for wrapper in reversed(wrappers):
         seen[name := type(wrapper).__name__] += 1
         named[name if seen[name] == 1 else f"{name} {seen[name]}"] = wrapper
-    if isinstance(core, SyncVectorEnv):
-        for index, inner in enumerate(core.envs):
+    if isinstance(unwrapped, SyncVectorEnv):
+        for index, inner in enumerate(unwrapped.envs):
             named |= {f"{index}/{name}": layer for name, layer in named_layers(inner).items()}
     return named
 

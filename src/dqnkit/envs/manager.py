@@ -83,23 +83,23 @@ class EnvManager:
         self.start(0).each("keep_for_scoring", statistics)
 
     def set_attr(self, name: str, value: Any) -> None:
-        self.follow_instance()
+        self.copy_changed_attributes()
         self.pool.each("set_attr", name, value)
         if self.workers and self.source.is_instance:
             attributes.set_attr(self.source.env, name, value)
         self._assigned[name] = value
-        self.pause()
+        self.note_attributes()
 
-    def pause(self) -> None:
+    def note_attributes(self) -> None:
         """The user's code runs next, and may set attributes on the instance."""
         if self._watch:
-            self._watch.pause()
+            self._watch.note_attributes()
 
-    def follow_instance(self) -> None:
-        """Set on every env what the user has set on the instance since `pause`."""
+    def copy_changed_attributes(self) -> None:
+        """Set on every env what the user has set on the instance since `note_attributes`."""
         if self._watch and (changes := self._watch.changes()):
             self.pool.has_episodes &= all(self.pool.each("follow", changes))
-            self.pause()
+            self.note_attributes()
 
     def statistics(self) -> Numbers:
         """The running statistics of the first env's wrappers."""
@@ -116,7 +116,7 @@ class EnvManager:
     @contextmanager
     def evaluation(self, most: int, seed: int) -> Iterator[Pool]:
         """At `most` so many envs that stand for the training envs as they are now, just reset."""
-        self.follow_instance()
+        self.copy_changed_attributes()
         options = self.evaluation_options()
         if self._can_batch() and not self._assigned:
             size = min(most, MAX_BATCHED_EVALUATION)
@@ -128,7 +128,7 @@ class EnvManager:
             return
         request = (min(most, self.n_envs), options, seed, self.statistics())
         with ExitStack() as stack:
-            stack.callback(self.pause)
+            stack.callback(self.note_attributes)
             try:
                 pool = stack.enter_context(self.pool.evaluation(*request))
                 pool.reset(seed)
@@ -154,7 +154,7 @@ class EnvManager:
 
     def get_state(self) -> dict[str, Any]:
         """All but the open episodes. An attribute that has changed does not define the task."""
-        self.follow_instance()
+        self.copy_changed_attributes()
         numbers = self.pool.each("numbers")
         changed = {
             f"{layer.removeprefix('0/')}.{name.lstrip('_')}"
@@ -196,7 +196,7 @@ class EnvManager:
             self.pool.close()
 
     def __getstate__(self) -> dict[str, Any]:
-        self.follow_instance()
+        self.copy_changed_attributes()
         unshared = {"_eval_env": None, "_games": None, "_watch": None}
         return {"pool": self.pool} | vars(self) | unshared  # the pool copies the instance
 

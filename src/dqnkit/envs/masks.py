@@ -35,12 +35,12 @@ class VectorMaskReader:
     def __init__(self, env: Any) -> None:
         self._key = mask_key(env.single_observation_space, env.single_action_space)
         self._space, self._size = env.single_action_space, env.num_envs
-        self._core, self._owner = env.unwrapped, _method_owner(env)
+        self._unwrapped, self._owner = env.unwrapped, _method_owner(env)
         self._inner: list[Any] = []
-        if isinstance(self._core, SyncVectorEnv):
-            self._inner = [_method_owner(each) for each in self._core.envs]
-        is_async = isinstance(self._core, AsyncVectorEnv)
-        self._is_remote = is_async and all(self._core.call("has_wrapper_attr", METHOD))
+        if isinstance(self._unwrapped, SyncVectorEnv):
+            self._inner = [_method_owner(each) for each in self._unwrapped.envs]
+        is_async = isinstance(self._unwrapped, AsyncVectorEnv)
+        self._is_remote = is_async and all(self._unwrapped.call("has_wrapper_attr", METHOD))
         has_method = any(each is not None for each in [self._owner, *self._inner])
         self._beyond_info = bool(self._key or has_method or self._is_remote)
 
@@ -65,7 +65,7 @@ class VectorMaskReader:
         if self._owner is not None:
             return _ask(self._owner, False)
         if self._is_remote:
-            return self._core.call(METHOD)
+            return self._unwrapped.call(METHOD)
         if any(owner is not None for owner in self._inner):
             pairs = zip(self._inner, over, strict=True)
             return [None if owner is None else _ask(owner, is_over) for owner, is_over in pairs]

@@ -13,7 +13,7 @@ from dqnkit.errors import DqnkitError, SettingError
 from dqnkit.settings.validation import Count, Whole, convert, suggest
 from dqnkit.testing.compare import difference, snapshot
 from dqnkit.testing.contract import StepChecker, gymnasium_problem
-from dqnkit.testing.episodes import Episode, NotAStep, Step, run
+from dqnkit.testing.episodes import MAX_STEPS, Episode, NotAStep, Step, run
 from dqnkit.testing.faults import CHECKS, EnvFaults, Fault, crash, moment
 from dqnkit.testing.replays import Replays
 
@@ -24,7 +24,7 @@ def check_env(
     env: Any,
     *,
     episodes: int = 50,
-    max_steps: int = 10_000,
+    max_steps: int = MAX_STEPS,
     seed: int = 0,
     skip: Collection[str] = (),
     vector: Callable[[int], Any] | None = None,

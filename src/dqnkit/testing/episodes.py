@@ -15,6 +15,7 @@ from dqnkit.envs.source import EnvSource
 from dqnkit.errors import EnvError
 from dqnkit.spaces.actions import Actions
 
+MAX_STEPS = 10_000  # the longest that an episode may be, by default
 SPELT_OUT = 300  # a longer list of random actions is given by its seed and length
 
 
@@ -82,7 +83,11 @@ class Episode:
 
 
 def play(
-    env: Any, actions: Iterable[Any] | None = None, *, seed: int | None = 0, max_steps: int = 10_000
+    env: Any,
+    actions: Iterable[Any] | None = None,
+    *,
+    seed: int | None = 0,
+    max_steps: int = MAX_STEPS,
 ) -> Episode:
     """Reset `env` and take `actions` until they or the episode end.
 

@@ -29,7 +29,7 @@ class Loop:
         """Step until `until`. It yields now and then, and can be saved at any yield."""
         held = HeldSignals()
         while self.core.scoreboard.steps < until:
-            self.envs.follow_instance()
+            self.envs.copy_changed_attributes()
             with held:
                 finished = self._play(until, held, each_episode)
             yield self.core.progress(finished)
@@ -60,7 +60,7 @@ class Loop:
                 error.add_note(f"dqnkit was {when}")
             raise
         finally:
-            self.envs.pause()
+            self.envs.note_attributes()
         return NO_EPISODES
 
     def _env_seed(self) -> int:
@@ -94,7 +94,7 @@ class Loop:
         envs = env_state.unpacked(state["envs"])
         saved = PoolState(numbers=manager["numbers"], batch=batch, envs=envs)
         cut = self.pool.set_state(saved, self._env_seed())
-        self.envs.pause()
+        self.envs.note_attributes()
         self.pool.has_episodes = batch is not None
         if self.pool.has_episodes:
             self.core.observe(self.episodes)

@@ -15,7 +15,7 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
-from dqnkit.envs.layers import CORE, is_library, layers, named_layers
+from dqnkit.envs.layers import UNWRAPPED, is_library, layers, named_layers
 from dqnkit.errors import SettingError
 from dqnkit.settings.validation import suggest
 
@@ -211,7 +211,7 @@ class Baseline:
                 continue
             for name, data in state.get(label, {}).items():
                 now, first = vars(layer).get(name), state.get(_IN_PLACE, {}).get(f"{label}.{name}")
-                if _has_objects(data) and (containers_only or label.endswith(CORE)):
+                if _has_objects(data) and (containers_only or label.endswith(UNWRAPPED)):
                     continue
                 if containers_only and (now is None or _is_scalar(now)):
                     continue
@@ -257,7 +257,7 @@ def _stateful(env: Any) -> dict[str, Any]:
     return {
         name: layer
         for name, layer in named_layers(env).items()
-        if (name.endswith(CORE) or "Normalize" in name or not is_library(layer))
+        if (name.endswith(UNWRAPPED) or "Normalize" in name or not is_library(layer))
         and not isinstance(layer, SyncVectorEnv | AsyncVectorEnv)
     }
 
@@ -289,10 +289,10 @@ class Watch:
 
     def __init__(self, env: Any) -> None:
         self._layers = named_layers(env)
-        self.pause()
+        self.note_attributes()
         self._given = {key: mark for key, (_, mark) in self._seen.items()}
 
-    def pause(self) -> None:
+    def note_attributes(self) -> None:
         self._seen = {
             (layer, name): (value, _mark(value)) for layer, name, value in _attributes(self._layers)
         }

@@ -17,7 +17,7 @@ import numpy as np
 from gymnasium import Env
 from gymnasium.vector import VectorEnv
 
-from dqnkit.envs.layers import CORE, is_library, named_layers
+from dqnkit.envs.layers import UNWRAPPED, is_library, named_layers
 from dqnkit.envs.lifecycle import code
 from dqnkit.envs.lifecycle.attributes import NotPlain, plain
 from dqnkit.errors import SettingError
@@ -56,7 +56,9 @@ class Fingerprint:
             for name, layer in named.items()
             if "/" not in name and type(layer).__name__ not in _BYSTANDERS
         }
-        found = cls(type(parts[CORE]).__name__, {}, {"the list of wrappers": _hash(sorted(parts))})
+        found = cls(
+            type(parts[UNWRAPPED]).__name__, {}, {"the list of wrappers": _hash(sorted(parts))}
+        )
         for setting, entries in steps.items():
             parts |= {
                 f"{setting}[{index}]": step
@@ -66,12 +68,12 @@ class Fingerprint:
         for label, part in parts.items():
             found._add(label, _arguments(part))
             found.hashes[f"{label}'s {_PYTHON}"] = _code_hash(part)
-        tables = _tables(parts[CORE]).items()
+        tables = _tables(parts[UNWRAPPED]).items()
         found.hashes = {k: v for k, v in tables if k not in found.numbers} | found.hashes
         if not isinstance(factory, Env | VectorEnv):
             found.recipe = _hash(factory)
         if isinstance(factory, functools.partial):
-            found._add(CORE, _arguments(factory))
+            found._add(UNWRAPPED, _arguments(factory))
         elif isinstance(factory, FunctionType):
             found.hashes[f"the factory's {_PYTHON}"] = _code_hash(factory)
             given = _arguments(factory).items()
@@ -114,14 +116,14 @@ class Fingerprint:
                     self.hashes[f"{label}.{name}"] = _hash(value)
 
 
-def _tables(core: object) -> dict[str, int]:
+def _tables(unwrapped: object) -> dict[str, int]:
     """The numbers that a user's env has read or drawn, such as a map."""
     found = {}
-    for name, value in {} if is_library(core) else vars(core).items():
+    for name, value in {} if is_library(unwrapped) else vars(unwrapped).items():
         if isinstance(value, np.ndarray | list | tuple) and not _INCIDENTAL.fullmatch(name):
             with suppress(NotPlain, ValueError):
                 if (array := np.asarray(plain(value))).size > 1 and array.dtype.kind in "biuf":
-                    found[f"{CORE}.{name.lstrip('_')}"] = _hash(array)
+                    found[f"{UNWRAPPED}.{name.lstrip('_')}"] = _hash(array)
     return found
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, VectorEnv
 from gymnasium.wrappers.utils import RunningMeanStd
 
-from dqnkit.envs.layers import CORE, is_library, named_layers
+from dqnkit.envs.layers import UNWRAPPED, is_library, named_layers
 from dqnkit.envs.lifecycle.attributes import (
     FIELDS,
     Baseline,
@@ -103,7 +103,7 @@ def _ignore(*_: object, **__: object) -> None:
 
 
 def _wrappers(env: Any) -> list[tuple[str, Any]]:
-    return [each for each in named_layers(env).items() if each[0].rpartition("/")[2] != CORE]
+    return [each for each in named_layers(env).items() if each[0].rpartition("/")[2] != UNWRAPPED]
 
 
 def _keeps_statistics(wrapper: object) -> bool:
@@ -113,5 +113,7 @@ def _keeps_statistics(wrapper: object) -> bool:
 
 
 def _normalizes_remotely(env: Any) -> bool:
-    core = env.unwrapped
-    return isinstance(core, AsyncVectorEnv) and all(core.call("has_wrapper_attr", "obs_rms"))
+    unwrapped = env.unwrapped
+    return isinstance(unwrapped, AsyncVectorEnv) and all(
+        unwrapped.call("has_wrapper_attr", "obs_rms")
+    )

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from dqnkit.envs.layers import CORE
+from dqnkit.envs.layers import UNWRAPPED
 from dqnkit.envs.lifecycle import attributes, code, statistics
 from dqnkit.envs.lifecycle.attributes import Baseline, Change, Numbers
 from dqnkit.envs.lifecycle.copying import (
@@ -37,8 +37,8 @@ class TrainingEnv:
         return {} if self.source.is_stock else self.baseline.state(self.env)
 
     def set_numbers(self, numbers: Numbers) -> None:
-        if CORE in numbers and not is_self_contained(self.env):  # one may be a handle
-            numbers = {name: each for name, each in numbers.items() if name != CORE}
+        if UNWRAPPED in numbers and not is_self_contained(self.env):  # one may be a handle
+            numbers = {name: each for name, each in numbers.items() if name != UNWRAPPED}
         self.baseline.restore(self.env, numbers)
 
     def statistics(self) -> Numbers:
@@ -140,7 +140,7 @@ class TrainingEnv:
             spare.close()
 
 
-def _holds_its_own(core: Any) -> bool:
+def _holds_its_own(unwrapped: Any) -> bool:
     """Whether a copy must be closed. Others are not, since they may share the env's window."""
-    is_ours = code.package(core) == "dqnkit"
-    return is_rebuilt(core) and (is_ours or code.reaches_outside(core))
+    is_ours = code.package(unwrapped) == "dqnkit"
+    return is_rebuilt(unwrapped) and (is_ours or code.reaches_outside(unwrapped))

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from dqnkit.envs import atari
-from dqnkit.envs.layers import CORE, is_library, named_layers
+from dqnkit.envs.layers import UNWRAPPED, is_library, named_layers
 from dqnkit.envs.lifecycle import attributes
 from dqnkit.envs.lifecycle import state as env_state
 from dqnkit.envs.lifecycle.attributes import Numbers
@@ -30,9 +30,9 @@ class ResumingRunner(EnvRunner):
         self.replays = not env_state.can_save(self.env) or bool(
             self.shaper and self.shaper.has_state
         )
-        self.core = self.env.unwrapped
-        self._core_saves = env_state.can_save(self.core)
-        self._is_atari = atari.is_atari(self.core)
+        self.unwrapped = self.env.unwrapped
+        self._unwrapped_saves = env_state.can_save(self.unwrapped)
+        self._is_atari = atari.is_atari(self.unwrapped)
         # A user's layers may count episodes, or hold a level, which the next episode depends on.
         self._users = {k: v for k, v in named_layers(self.env).items() if not is_library(v)}
         self.seed = 0
@@ -100,21 +100,23 @@ class ResumingRunner(EnvRunner):
         if self.score == state["score"] and np.array_equal(self.batch.frames[self.row], frame):
             return True
         # Running statistics were not as they are now, so only the bare env can be compared.
-        now = self.owner.numbers().get(CORE)
-        return bool(now and self.owner.statistics()) and attributes.same(now, numbers.get(CORE))
+        now = self.owner.numbers().get(UNWRAPPED)
+        return bool(now and self.owner.statistics()) and attributes.same(
+            now, numbers.get(UNWRAPPED)
+        )
 
     def _between_episodes(self) -> Any:
-        if self._core_saves:
-            return self.core.get_state()
+        if self._unwrapped_saves:
+            return self.unwrapped.get_state()
         if self._is_atari:
-            return atari.get_state(self.core)
-        random = self.core.np_random
+            return atari.get_state(self.unwrapped)
+        random = self.unwrapped.np_random
         return random.bit_generator.state if hasattr(random, "bit_generator") else None
 
     def _return_to(self, origin: Any) -> None:
-        if self._core_saves:
-            self.core.set_state(origin)
+        if self._unwrapped_saves:
+            self.unwrapped.set_state(origin)
         elif self._is_atari:
-            atari.set_state(self.core, origin)
+            atari.set_state(self.unwrapped, origin)
         else:
-            self.core.np_random.bit_generator.state = origin
+            self.unwrapped.np_random.bit_generator.state = origin
