@@ -251,3 +251,12 @@ def test_a_value_that_cannot_be_saved_costs_no_other(tmp_path):
     agent.set_attr("rate", 2), agent.set_attr("rival", random.Random())
     agent.save(tmp_path)
     assert dq.load(tmp_path, env=Rated).evaluate(1).mean == 10
+
+
+def test_a_stack_of_normalised_frames_resumes_exactly(tmp_path):
+    def make():
+        normalised = gym.wrappers.NormalizeObservation(gym.make("CartPole-v1"))
+        return gym.wrappers.FrameStackObservation(normalised, 3)
+
+    (agent := dq.DQN(make, seed=0, warmup=50).learn(120)).save(tmp_path)
+    assert_same(dq.load(tmp_path, env=make).learn(40).get_weights(), agent.learn(40).get_weights())

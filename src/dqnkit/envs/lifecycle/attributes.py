@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import re
 import zlib
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -27,6 +28,7 @@ _SCALARS = (bool, int, float, np.bool_, np.integer, np.floating)
 _SIMPLE = (*_SCALARS, str, type(None))
 _UNSET = repr(None)  # the mark of an attribute that is not there
 _GYMNASIUMS = ("_np_random", "_ezpickle", "_saved_kwargs", "_cached_spec")
+_STATEFUL = re.compile("Normalize|FrameStack")
 _OPAQUE = (gym.Env, VectorEnv, gym.Space, EnvSpec, ModuleType, Enum)
 
 
@@ -253,11 +255,14 @@ class Baseline:
 
 
 def _stateful(env: Any) -> dict[str, Any]:
-    """Of the libraries' wrappers, only the normalisers keep anything from episode to episode."""
+    """Of the libraries' wrappers, only normalisers keep anything from episode to episode.
+
+    A frame stack counts too: replaying the episode would normalise its frames in another way.
+    """
     return {
         name: layer
         for name, layer in named_layers(env).items()
-        if (name.endswith(UNWRAPPED) or "Normalize" in name or not is_library(layer))
+        if (name.endswith(UNWRAPPED) or _STATEFUL.search(name) or not is_library(layer))
         and not isinstance(layer, SyncVectorEnv | AsyncVectorEnv)
     }
 
