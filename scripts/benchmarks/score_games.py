@@ -27,7 +27,7 @@ def measure(config: str, seed: int) -> dict[str, float]:
         seconds = time.process_time() - start
         saved = SavedPolicy(run.folder)
         with closing(saved.evaluator()) as evaluator:
-            score = evaluator(saved.policy().values.q_values, EPISODES[game]).mean
+            score = evaluator(saved.policy().q_function.q_values, EPISODES[game]).mean
         figures = {"score": score, "CPU seconds": seconds}
         if game == "banana":
             rows = csv.DictReader((run.folder / "episodes.csv").read_text().splitlines())

@@ -40,7 +40,7 @@ def test_act_and_q_values_see_each_step_once(calls, shown):
             for verb in verbs:
                 (policy.act if verb == "a" else policy.q_values)([shown[step]])
                 expected = [shown[max(step - back, 0)] for back in (2, 1, 0)]
-                assert policy.values.last[0].tolist() == expected
+                assert policy.q_function.last[0].tolist() == expected
 
 
 @pytest.fixture

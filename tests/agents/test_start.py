@@ -27,8 +27,8 @@ def source(tmp_path_factory):
 def test_weights_scales_and_shape_come_over_and_nothing_else(source, file):
     agent = dq.DQN("CartPole-v1", start_from=source / file, lr=1e-12, seed=1)
     original = dq.load_policy(source)
-    assert_same(agent.get_weights(), original.values.get_weights())
-    assert_same(agent.core.values.backend.target.state_dict(), agent.network.state_dict())
+    assert_same(agent.get_weights(), original.q_function.get_weights())
+    assert_same(agent.core.q_function.backend.target.state_dict(), agent.network.state_dict())
     assert (agent.steps, agent.updates, len(agent.core.replay)) == (0, 0, 0)
     assert (agent.settings["hidden"], agent.settings["warmup"]) == ([8], 1000)
     np.testing.assert_allclose(agent.learn(1300).q_values(OBS), original.q_values(OBS), rtol=1e-3)

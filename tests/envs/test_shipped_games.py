@@ -17,7 +17,7 @@ from dqnkit.settings.describe import describe
 def test_a_shipped_policy_plays_well_and_comes_from_its_config(name, episodes, least):
     saved = SavedPolicy(name)
     with closing(saved.evaluator()) as evaluator:
-        assert evaluator(saved.policy().values.q_values, episodes, seed=7).mean >= least
+        assert evaluator(saved.policy().q_function.q_values, episodes, seed=7).mean >= least
     config = Config.read(name)
     for key, value in describe(config.keywords(only=config.settings)).items():
         assert saved.settings[key] == value, "run scripts/docs/make_policies.py"

@@ -66,7 +66,9 @@ def test_the_folder_is_complete_and_its_config_repeats_the_run(tmp_path):
     assert yaml_io.read_file(first.folder / "config.yaml")["agent"]["gamma"] == 0.99
     assert_same_run(first.folder, dq.run(first.folder / "config.yaml", out=tmp_path / "b").folder)
     unwatched = dq.run(TINY, {"train.eval_every": None}, tmp_path / "c")
-    assert_same(first.agent.get_weights(), dq.load_policy(unwatched.folder).values.get_weights())
+    assert_same(
+        first.agent.get_weights(), dq.load_policy(unwatched.folder).q_function.get_weights()
+    )
 
 
 @pytest.mark.parametrize(

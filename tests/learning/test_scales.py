@@ -152,7 +152,7 @@ def test_float_images_learn_in_any_unit(unit):
 
 
 def outputs_of_both(agent, obs):
-    backend = agent.core.values.backend
+    backend = agent.core.q_function.backend
     with torch.no_grad():
         return [network(obs).numpy().copy() for network in (backend.online, backend.target)]
 

@@ -37,7 +37,7 @@ def test_it_resumes_exactly_and_exports(tmp_path):
 
     new().learn(130).save(tmp_path)
     agent = dq.load(tmp_path, env=Sampled(space)).learn(20)
-    assert_same(agent.core.values.get_weights(), new().learn(150).core.values.get_weights())
+    assert_same(agent.core.q_function.get_weights(), new().learn(150).core.q_function.get_weights())
     session = pytest.importorskip("onnxruntime").InferenceSession
     agent.export(tmp_path / "policy.onnx")
     images = np.stack([space.sample() for _ in range(3)])

@@ -72,7 +72,7 @@ def test_it_resumes_exactly_and_exports(tmp_path):
 
     new().learn(200).save(tmp_path)
     agent = dq.load(tmp_path).learn(100)
-    assert_same(agent.core.values.get_weights(), new().learn(300).core.values.get_weights())
+    assert_same(agent.core.q_function.get_weights(), new().learn(300).core.q_function.get_weights())
     session = pytest.importorskip("onnxruntime").InferenceSession
     agent.export(tmp_path / "policy.onnx")
     states = np.arange(5)

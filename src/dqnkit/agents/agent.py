@@ -53,7 +53,7 @@ class Agent:
         reward = build_steps(settings.reward, Reward, "reward")
         resolved = envs.resolved() if envs else {"preprocess": encoder.preprocess, "reward": reward}
         self.settings: dict[str, Any] = settings.settings() | resolved | core.resolved
-        self.policy = Policy(encoder, self.actions, core.values, self.settings)
+        self.policy = Policy(encoder, self.actions, core.q_function, self.settings)
         self.policy.envs = envs
         self._ask_tell = AskTell(core, reward)
         self._loop = Loop(envs, core, settings.seed) if envs else None
@@ -173,7 +173,7 @@ class Agent:
 
         With `warn`, the result's warnings are also logged.
         """
-        result = self._evaluator(self.core.values.q_values, episodes, seed, max_steps, env)
+        result = self._evaluator(self.core.q_function.q_values, episodes, seed, max_steps, env)
         for warning in result.warnings if warn else ():
             log.warning("%s", warning)
         return result
@@ -214,7 +214,7 @@ class Agent:
 
     def get_weights(self) -> dict[str, Any]:
         """The online network's `state_dict` as arrays, or the table."""
-        return self.core.values.get_weights()
+        return self.core.q_function.get_weights()
 
     def large_arrays(self) -> dict[str, Any]:
         """The parts of `get_state` that a checkpoint can be read straight into."""
@@ -231,7 +231,7 @@ class Agent:
 
     def set_state(self, weights: dict[str, Any], state: dict[str, Any]) -> None:
         self._budget = state["budget"]
-        self.core.values.set_weights(weights)
+        self.core.q_function.set_weights(weights)
         self.core.set_state(state["core"])
         self._ask_tell.set_state(state["ask_tell"])
         if self._loop and state["loop"]:

@@ -28,9 +28,9 @@ class DQN(Agent):
     @property
     def network(self) -> "nn.Module":
         """The online network."""
-        return self.core.values.module
+        return self.core.q_function.module
 
     @property
     def backend(self) -> str:
         """`"dense"` or `"autograd"`."""
-        return self.core.values.backend.name
+        return self.core.q_function.backend.name

@@ -35,11 +35,11 @@ class Policy:
         self,
         encoder: Encoder,
         actions: Actions,
-        values: QFunction,
+        q_function: QFunction,
         settings: dict[str, Any],
         statistics: Numbers | None = None,
     ) -> None:
-        self.encoder, self.actions, self.values = encoder, actions, values
+        self.encoder, self.actions, self.q_function = encoder, actions, q_function
         self.settings = settings  # of the agent that it came from
         self.breaks_loops = bool(settings.get("break_loops"))
         self._latest = _History(encoder, actions)  # the one that was reset last
@@ -68,7 +68,7 @@ class Policy:
                 raise EnvError("each observation needs a mask that allows at least one action")
         with self._lock:
             history = self._history(size)
-            q_values = self.values.q_values(history.for_act(obs, size))
+            q_values = self.q_function.q_values(history.for_act(obs, size))
             allowed = history.everything if mask is None else allowed
             if self.breaks_loops:
                 allowed = history.loops.narrow(q_values, allowed)
@@ -79,7 +79,7 @@ class Policy:
         """One value for each action, in the order of `actions.choices`."""
         size = self.encoder.batch_size(obs)
         with self._lock:
-            q_values = self.values.q_values(self._history(size).for_q_values(obs, size))
+            q_values = self.q_function.q_values(self._history(size).for_q_values(obs, size))
         return q_values if size else q_values.reshape(-1)
 
     def reset(self, which: Any = EVERY_ROW) -> None:

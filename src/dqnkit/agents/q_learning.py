@@ -24,4 +24,4 @@ class QLearning(Agent):
     @property
     def table(self) -> Array:
         """(cells, actions) Q-values."""
-        return self.core.values.table
+        return self.core.q_function.table

@@ -49,7 +49,7 @@ def evaluate(
             statistics=player.statistics,
             breaks_loops=player.breaks_loops,
         )
-        result = evaluator(player.values.q_values, episodes, seed, max_steps, env)
+        result = evaluator(player.q_function.q_values, episodes, seed, max_steps, env)
     else:
         function = ByFunction(player)
         with closing(OtherEnv(EnvSource(env))) as made:

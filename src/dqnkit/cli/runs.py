@@ -64,7 +64,7 @@ def evaluate(
     saved = open_policy(run, overrides, trust_code)
     policy, functions = saved.policy(), saved.baseline_functions() if baselines else {}
     with closing(saved.evaluator()) as evaluator:
-        result = evaluator(policy.values.q_values, episodes, seed, max_steps)
+        result = evaluator(policy.q_function.q_values, episodes, seed, max_steps)
         others = evaluator.baselines(episodes, seed, max_steps, functions) if baselines else {}
     for warning in result.warnings:
         typer.echo(f"warning: {warning}", err=True)

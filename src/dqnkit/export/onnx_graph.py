@@ -57,7 +57,7 @@ class PolicyGraph(nn.Module):
             self.examples[name] = array.expand(*lead, *array.shape).contiguous()
         self.observed_mask = ObservedMask(encoder.space, policy.actions, encoder.depth)
         self.examples |= self.observed_mask.examples
-        values = policy.values
+        values = policy.q_function
         self.values = (
             _Table(values) if isinstance(values, Table) else _Network(cast(QNetwork, values))
         )

@@ -53,9 +53,9 @@ class DeepCore:
             seed=derived_seed(seed, "network"),
             **{name: getattr(settings, name) for name in parameters(LearnerSettings)},
         )  # fmt: skip
-        self.values: QNetwork = self.learner.values
-        self.scaler = Scaler(self.values, self.replay, settings.normalize)
-        self.resolved = self.values.resolved
+        self.q_function: QNetwork = self.learner.q_function
+        self.scaler = Scaler(self.q_function, self.replay, settings.normalize)
+        self.resolved = self.q_function.resolved
         self.lr = as_schedule(settings.lr)
         self.updates = 0
 
@@ -65,7 +65,7 @@ class DeepCore:
         if board.steps < self.settings.warmup:
             self.explorer.choose_at_random(actor)
         else:
-            q_values = self.values.q_values(actor.stacks, noisy=True)
+            q_values = self.q_function.q_values(actor.stacks, noisy=True)
             self.explorer.choose(actor, q_values, board.steps, board.episodes)
         return actor.actions
 
@@ -102,12 +102,12 @@ class DeepCore:
 
     def start_from(self, weights: dict[str, Any]) -> None:
         """Take another agent's weights and scales, for both networks."""
-        self.values.set_weights(weights)
+        self.q_function.set_weights(weights)
         self.learner.move_target()
 
     def describe(self) -> str:
         caveat = "" if self.settings.target_every else ", with no target network"
-        return f"{type(self.values.module).__name__} on the {self.values.backend}{caveat}"
+        return f"{type(self.q_function.module).__name__} on the {self.q_function.backend}{caveat}"
 
     def large_arrays(self) -> dict[str, Any]:
         """The parts of `get_state` that a checkpoint is read straight into."""
@@ -130,7 +130,7 @@ class DeepCore:
 
     def _parts(self) -> dict[str, Any]:
         names = ("scoreboard", "timetable", "explorer", "replay", "scaler")
-        return {name: getattr(self, name) for name in names} | {"backend": self.values.backend}
+        return {name: getattr(self, name) for name in names} | {"backend": self.q_function.backend}
 
 
 @dataclass
@@ -159,12 +159,12 @@ class Learner:
     def __init__(self, settings: LearnerArguments) -> None:
         encoder = Encoder.of(settings.observation_space)
         actions = Actions.of(settings.action_space)
-        self.values: QNetwork = QNetwork(
+        self.q_function: QNetwork = QNetwork(
             encoder, actions, settings, settings.has_target, settings.seed
         )
-        self.network, self.backend = self.values.module, self.values.backend
+        self.network, self.backend = self.q_function.module, self.q_function.backend
         # Naming the default rule lets an editor jump from a call to its code.
-        self.rule: Scalar | Rule = self.values.rule
+        self.rule: Scalar | Rule = self.q_function.rule
         self.n_actions = actions.count
         self.double, self.max_grad_norm = settings.double, settings.max_grad_norm
         self.weight_decay = settings.weight_decay
@@ -177,7 +177,7 @@ class Learner:
 
     def update(self, batch: Batch, lr: float = 1e-3) -> tuple[Array, Array]:
         """Check a batch, which may be of your own making, and take a `gradient_step` on it."""
-        inputs = self.values.inputs_for
+        inputs = self.q_function.inputs_for
         batch = batch._replace(obs=inputs(batch.obs), next_obs=inputs(batch.next_obs))
         return self.gradient_step(checked(batch, self.n_actions), convert(lr, NonNegative, "lr"))
 
@@ -185,7 +185,7 @@ class Learner:
         """One update. Gives each transition's error and loss, for `Replay.update`."""
         backend = self.backend
         losses, gradient, errors = self._losses(batch)
-        loss = _apply_weights(losses, gradient, batch.weight, self.values.gradient_gain)
+        loss = _apply_weights(losses, gradient, batch.weight, self.q_function.gradient_gain)
         if not math.isfinite(loss):
             raise _diverged(f"the loss is {loss}")
         backend.backward(gradient)
@@ -211,7 +211,7 @@ class Learner:
             now, chooser, target = map(
                 rule.q_values, (*target_on_obs, next_for_choice, next_target)
             )
-            unit = self.values.reward_unit
+            unit = self.q_function.reward_unit
             batch = self.munchausen.shaped(batch, now, chooser, target, next_action, unit)
         if isinstance(rule, Implicit):
             return rule.compare_at(backend.levels, outputs, next_target, next_action, batch)
@@ -227,7 +227,7 @@ class Learner:
 
         Noisy layers are noisy only to `explore`.
         """
-        return self.rule.q_values(self.backend.predict(self.values.inputs_for(obs), explore))
+        return self.rule.q_values(self.backend.predict(self.q_function.inputs_for(obs), explore))
 
 
 def _diverged(symptom: str) -> DivergenceError:

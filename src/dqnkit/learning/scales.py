@@ -32,12 +32,12 @@ class Scaler:
     before. The exception is weights that have learned nothing yet: they are made for unit scales.
     """
 
-    def __init__(self, values: QNetwork, replay: Replay, normalize: bool) -> None:
-        self.values, self.replay = values, replay
+    def __init__(self, q_function: QNetwork, replay: Replay, normalize: bool) -> None:
+        self.q_function, self.replay = q_function, replay
         self.next_check = 0  # in updates
         self.has_seen_rewards = self.is_pretrained = False
-        self.scales = Scales(values.module)
-        self.is_on = normalize and values.is_built_in
+        self.scales = Scales(q_function.module)
+        self.is_on = normalize and q_function.is_built_in
         self.first_weights: int | None = None
         if self.is_on:
             self._edit(lambda scales: scales.set_limit(INPUT_LIMIT), restart=False)
@@ -46,7 +46,7 @@ class Scaler:
     def fit(self, updates: int) -> None:
         self.next_check = updates + min(max(updates, SOONEST), LATEST)
         if not updates:  # the user may have loaded weights since the agent was made
-            self.values.backend.move_target(1.0)
+            self.q_function.backend.move_target(1.0)
             self.is_pretrained = self.is_on and self.first_weights not in (None, self._checksum())
         if self.is_on and len(self.replay) >= FEWEST_ROWS:
             is_blank = not updates and not self.is_pretrained
@@ -56,13 +56,13 @@ class Scaler:
     def get_state(self) -> dict[str, Any]:
         own = ("next_check", "has_seen_rewards", "is_pretrained", "first_weights")
         return {name: getattr(self, name) for name in own} | {
-            "gradient_gain": self.values.gradient_gain,
+            "gradient_gain": self.q_function.gradient_gain,
             "largest_reward": self.replay.largest_reward,
         }
 
     def set_state(self, state: dict[str, Any]) -> None:
         own = dict(state)
-        self.values.gradient_gain = own.pop("gradient_gain")
+        self.q_function.gradient_gain = own.pop("gradient_gain")
         self.replay.largest_reward = own.pop("largest_reward")
         vars(self).update(own)
 
@@ -128,7 +128,7 @@ class Scaler:
     def _fit_outputs(self, is_blank: bool) -> None:
         ring = self.replay.ring
         size, third_largest = reward_sizes(ring.rows[: ring.filled])
-        if not size or (slope := self.values.rule.slope(size)) is None:
+        if not size or (slope := self.q_function.rule.slope(size)) is None:
             return
         self.replay.largest_reward = LONE_REWARD * third_largest
         scale, is_first = self.scales.of_outputs(), not self.has_seen_rewards
@@ -141,11 +141,11 @@ class Scaler:
         elif not is_first:
             return
         scale = self.scales.of_outputs()
-        slope = self.values.rule.slope(scale) or slope
-        self.values.gradient_gain = min(1 / (scale * slope), 1e30)
+        slope = self.q_function.rule.slope(scale) or slope
+        self.q_function.gradient_gain = min(1 / (scale * slope), 1e30)
 
     def _edit(self, change: Callable[[Scales], None], restart: bool = True) -> None:
-        backend = self.values.backend
+        backend = self.q_function.backend
         backend.edit(lambda network: change(Scales(network)))
         if restart:  # its moments are those of gradients of another size
             backend.restart_optimizer()
@@ -163,4 +163,4 @@ class Scaler:
         return named | ({VECTOR: named[VECTOR].reshape(len(rows), -1)} if VECTOR in named else {})
 
     def _checksum(self) -> int:
-        return zlib.crc32(b"".join(map(np.ndarray.tobytes, self.values.get_weights().values())))
+        return zlib.crc32(b"".join(map(np.ndarray.tobytes, self.q_function.get_weights().values())))

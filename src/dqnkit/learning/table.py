@@ -56,7 +56,7 @@ class TableCore:
 
     def __init__(self, encoder: Encoder, actions: Actions, settings: TableSettings) -> None:
         self.encoder, self.actions = encoder, actions
-        self.values = Table(encoder, actions, settings)
+        self.q_function = Table(encoder, actions, settings)
         self.scoreboard = Scoreboard(actions.count)
         seed = derived_seed(settings.seed or 0, "explorer")
         self.explorer = Explorer(settings.epsilon, settings.exploration, seed)
@@ -72,7 +72,7 @@ class TableCore:
         self._rate = 0.0
 
     def choose(self, episodes: OpenEpisodes) -> Array:
-        board, q_values = self.scoreboard, self.values.table.take(episodes.cells, axis=0)
+        board, q_values = self.scoreboard, self.q_function.table.take(episodes.cells, axis=0)
         self.explorer.choose(episodes.actor, q_values, board.steps, board.episodes)
         return episodes.actor.actions
 
@@ -83,12 +83,12 @@ class TableCore:
         batch = episodes.batch
         if not self._finders or self._finders[0].frames is not batch.frames:
             both = (batch.frames, batch.last_frames)
-            self._finders = [CellFinder(self.encoder, self.values.axes, each) for each in both]
+            self._finders = [CellFinder(self.encoder, self.q_function.axes, each) for each in both]
         finished = self.scoreboard.count(episodes)
         cells = self._finders[0]()
         last_cells = cells if finished is None else self._finders[1]()
         count, squares = _update(
-            self.values.table, episodes.cells, episodes.actor.actions, batch.rewards, batch.events,
+            self.q_function.table, episodes.cells, episodes.actor.actions, batch.rewards, batch.events,
             self._rate, self.gamma, cells, batch.masks, last_cells, batch.last_masks,
         )  # fmt: skip
         episodes.cells = cells
@@ -100,10 +100,10 @@ class TableCore:
         return self.scoreboard.progress(finished, self.updates, self.loss, self.explorer, self.lr)
 
     def start_from(self, weights: dict[str, Any]) -> None:
-        self.values.set_weights(weights)
+        self.q_function.set_weights(weights)
 
     def describe(self) -> str:
-        return f"a table of {len(self.values.table):,} cells"
+        return f"a table of {len(self.q_function.table):,} cells"
 
     def large_arrays(self) -> dict[str, Any]:
         return {}
