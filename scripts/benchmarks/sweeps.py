@@ -70,7 +70,7 @@ def in_progress(sweep: Path) -> list[Path]:
 
 def compare(first: Path, second: Path) -> None:
     def outcome(run: dq.report.Record) -> list[np.ndarray]:
-        weights = dq.load_policy(run.folder / "checkpoint.safetensors").values.get_weights()
+        weights = dq.load_policy(run.folder / "checkpoint.safetensors").q_function.get_weights()
         return [run.episodes["return"], run.evaluations["mean"], *weights.values()]
 
     pairs = list(zip(dq.report.read(first), dq.report.read(second), strict=True))

@@ -50,7 +50,7 @@ def assert_same_run(left, right):
     for name in ("episodes", "metrics", "evaluations"):
         assert table(left, name) == table(right, name)
     assert_same(learned_state(dq.load(left)), learned_state(dq.load(right)))
-    assert_same(*(dq.load_policy(each).values.get_weights() for each in (left, right)))
+    assert_same(*(dq.load_policy(each).q_function.get_weights() for each in (left, right)))
 
 
 def test_the_folder_is_complete_and_its_config_repeats_the_run(tmp_path):

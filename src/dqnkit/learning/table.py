@@ -88,8 +88,8 @@ class TableCore:
         cells = self._finders[0]()
         last_cells = cells if finished is None else self._finders[1]()
         count, squares = _update(
-            self.q_function.table, episodes.cells, episodes.actor.actions, batch.rewards, batch.events,
-            self._rate, self.gamma, cells, batch.masks, last_cells, batch.last_masks,
+            self.q_function.table, episodes.cells, episodes.actor.actions, batch.rewards,
+            batch.events, self._rate, self.gamma, cells, batch.masks, last_cells, batch.last_masks,
         )  # fmt: skip
         episodes.cells = cells
         if count:
