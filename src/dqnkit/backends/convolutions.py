@@ -161,51 +161,48 @@ class Torso:
                 self.sizes.append(self.sizes[source])
                 self.steps.append(Copy(source, source + 1, relu=True))
 
-    def new_maps(self, count: int) -> list[Map]:
-        """All but the last."""
+    def new_maps(self, count: int, first: int = 1) -> list[Map]:
+        """Those from number `first` on, but for the features."""
         maps = []
-        for index, (height, width, channels) in enumerate(self.sizes[:-1]):
+        for index, (height, width, channels) in list(enumerate(self.sizes))[first:-1]:
             border = self.borders.get(index, 0)
-            maps.append(
-                Map(zeros(count, height + 2 * border, width + 2 * border, channels), border)
-            )
+            padded = zeros(count, height + 2 * border, width + 2 * border, channels)
+            maps.append(Map(padded, border))
         return maps
 
     def forward(
         self, weights: Weights, images: Array, features: Array, kept: list[Map] | None
     ) -> Stage:
-        """From `images` to `features`. The maps between them go to `kept`, if they are needed."""
-        fixed, stage = (weights[f"{self.first}.shift"], weights[f"{self.first}.scale"]), []
+        """From `images` to `features`. The layers' own maps go to `kept`, if they are needed."""
+        stage = []
         for share in shares(len(images), self.cost):
             job: Job = []
-            reused = self.new_maps(0 if kept else min(self.group, len(images)))
+            reused = self.new_maps(min(self.group, len(images)), 0)
             for group in self._groups(share):
-                count = len(images[group])
-                maps = [m.of(group) for m in kept] if kept else [m.of(slice(count)) for m in reused]
-                maps.append(self._as_map(features[group]))
-                sizes = (count, *self.shape, self.block, maps[0].border)
-                job.append(routines.lay_out_pixels(images[group], *fixed, maps[0].padded, *sizes))
+                maps = self._maps(group, reused, kept, features)
+                job.append(self._lay_out(weights, images[group], maps[0]))
                 job += [call for step in self.steps for call in step.forward(weights, maps)]
             stage.append(job)
         return stage
 
     def backward(
-        self, weights: Weights, kept: list[Map], features: Array, delta: Array, gradient: Array
-    ) -> list[Stage]:
+        self, weights: Weights, images: Array, features: Array, kept: list[Map], delta: Array,
+        gradient: Array,
+    ) -> list[Stage]:  # fmt: skip
         """From the features' `delta` to this torso's part of the `gradient`.
 
-        Each job sums over its own images, and a last one adds up their sums.
+        Each job sums over its own images, and a last one adds up their sums. The pixels are laid
+        out again, which is faster than fetching them as floats from outside the cache.
         """
         parts, stage = shares(len(delta), 2 * self.cost), []
         sums = zeros(len(parts), self.layout.size)
         for share, own in zip(parts, sums, strict=True):
             job, named = [routines.clear(own, len(own))], self.layout.split(own)
-            reused = self.new_maps(self.group)
+            reused = self.new_maps(self.group, 0)  # the pixels, and then the other maps' deltas
             for group in self._groups(share):
-                maps = [m.of(group) for m in kept] + [self._as_map(features[group])]
-                deltas = [m.of(slice(len(delta[group]))) for m in reused]
-                deltas.append(self._as_map(delta[group]))
-                cleared = {0}
+                maps = self._maps(group, reused, kept, features)
+                deltas, cleared = self._maps(group, reused, None, delta), {0}
+                job.append(self._lay_out(weights, images[group], maps[0]))
                 for step in reversed(self.steps):
                     if step.source not in cleared:
                         below = deltas[step.source].padded
@@ -215,9 +212,21 @@ class Torso:
             stage.append(job)
         return [stage, [[sum_rows(Matrix.of(sums), gradient)]]]
 
+    def _lay_out(self, weights: Weights, images: Array, pixels: Map) -> Call:
+        fixed = weights[f"{self.first}.shift"], weights[f"{self.first}.scale"]
+        sizes = (len(images), *self.shape, self.block, pixels.border)
+        return routines.lay_out_pixels(images, *fixed, pixels.padded, *sizes)
+
+    def _maps(
+        self, group: slice, reused: list[Map], kept: list[Map] | None, features: Array
+    ) -> list[Map]:
+        """Every map of a group of images. Those that are not kept share their room with others."""
+        count = group.stop - group.start
+        maps = [each.of(slice(count)) for each in reused]
+        if kept is not None:
+            maps[1:] = [each.of(group) for each in kept]
+        return [*maps, Map(features[group].reshape(count, *self.sizes[-1]), 0)]
+
     def _groups(self, share: slice) -> Iterator[slice]:
         for start in range(share.start, share.stop, self.group):
             yield slice(start, min(start + self.group, share.stop))
-
-    def _as_map(self, features: Array) -> Map:
-        return Map(features.reshape(len(features), *self.sizes[-1]), 0)

@@ -106,7 +106,7 @@ class Pass:
             if features.needs_delta:
                 start = layout.places[next(iter(torso.layout.places))].start
                 own = gradient[start : start + torso.layout.size]
-                maps = self.maps[key], features.values, features.delta
+                maps = self.inputs[key], features.values, self.maps[key], features.delta
                 convolutions += torso.backward(self.weights, *maps, own)
         named = layout.split(gradient)
         return [layer.backward(named) for layer in reversed(self.layers)] + convolutions
