@@ -30,7 +30,7 @@ from dqnkit.kernels import Array, lean_kernel
 
 BLOCK = 64
 PANEL = 8 * LANES  # columns of the right matrix that are used together
-TALL = 6  # rows of a tile that is two vectors wide: its sums fill most of AVX2's registers
+TALL = 8 if LANES == 16 else 6  # rows of a tile that is two vectors wide, as registers allow
 BAND = TALL * BLOCK  # rows that share one copy of a panel
 PANEL_FLOATS = BLOCK * PANEL
 WORTH_A_COPY = 4 * BLOCK  # uses of a panel's rows
