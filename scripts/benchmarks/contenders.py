@@ -1,5 +1,6 @@
 """The same training work, set up in each library. Each function gives `learn(steps)`."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -31,6 +32,11 @@ class Work:
     levels: int = 0  # IQN's
     munchausen: bool = False
     chunk: int = 512  # steps for each call of `learn`
+
+
+def precision() -> str:
+    """An older dqnkit would choose bfloat16 on a processor that has been told not to use it."""
+    return "float32" if os.environ.get("ONEDNN_MAX_CPU_ISA") == "AVX2" else "auto"
 
 
 def dqnkit(work: Work) -> Learn:
@@ -78,7 +84,7 @@ def _agent(work: Work) -> Any:
         env, batch_size=work.batch, train_every=work.train_every, lr=work.lr, gamma=GAMMA,
         gradient_steps=work.gradient_steps, target_every=work.target_every, tau=work.tau,
         warmup=work.warmup, max_grad_norm=None if work.rainbow else CLIP, n_envs=work.n_envs,
-        layer_norm=False, device="cpu", seed=0, **settings,
+        layer_norm=False, precision=precision(), device="cpu", seed=0, **settings,
     )  # fmt: skip
 
 

@@ -13,6 +13,7 @@ from collections.abc import Callable
 
 import gymnasium as gym
 import numpy as np
+from contenders import precision
 from speed import AVX2
 
 # The network, the shape of an observation, the batch, and the hidden widths if not the usual ones.
@@ -65,7 +66,7 @@ def serve() -> None:
     for line in sys.stdin:
         network, shape, size, hidden = CASES[int(line)]
         env, rng = Noise(shape), np.random.default_rng(0)
-        settings = {"network": network, "hidden": hidden, "device": "cpu"}
+        settings = {"network": network, "hidden": hidden, "device": "cpu", "precision": precision()}
         learner = dq.Learner(env.observation_space, env.action_space, **settings)
         inputs = (2, size, shape[-1], *shape[:-1])  # channels first
         obs, after = rng.integers(256, size=inputs).astype(env.observation_space.dtype)

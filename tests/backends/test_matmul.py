@@ -32,7 +32,7 @@ def run(call):
 @pytest.mark.parametrize("transposed", ["", "left", "right"])
 def test_products_are_exact_and_stay_in_bounds(density, transposed):
     rng = np.random.default_rng(0)
-    for rows, columns in itertools.product([*SIDES, 400], SIDES):
+    for rows, columns in itertools.product([*SIDES, 700], SIDES):
         inner = rng.choice([1, 5, 16, 64, 70, 200])
         a = rng.integers(-9, 10, (rows, inner)) * (rng.random((rows, inner)) < density)
         b, bias = rng.integers(-9, 10, (inner, columns)), rng.integers(-9, 10, columns)

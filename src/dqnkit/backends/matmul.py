@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dqnkit.backends.program import Call, routine
+from dqnkit.backends.program import LINE, Call, routine
 from dqnkit.backends.vectors import (
     LANES,
     Pointer,
@@ -23,6 +23,7 @@ from dqnkit.backends.vectors import (
     count_bits,
     flip,
     nonzero_bits,
+    prefetch,
     scratch,
     tile,
 )
@@ -37,7 +38,8 @@ WORTH_A_COPY = 4 * BLOCK  # uses of a panel's rows
 # Times, in multiplications of a vector: a row by itself, for each of its entries and once; and the
 # search for a row's zeros, which rests for some blocks after one where it did not pay.
 LONE_ENTRY, LONE_ROW, LOOK = 9, 40, 20
-ADD, RELU, LEFT_TRANSPOSED = 1, 2, 4
+CACHED = 2**17  # floats; the rows of a larger left matrix are fetched ahead of their use
+ADD, RELU, LEFT_TRANSPOSED, FETCH = 1, 2, 4, 8
 
 
 class Matrix(NamedTuple):
@@ -73,6 +75,7 @@ def multiply(
     assert (len(right.rows), len(product.rows), len(product.columns)) == (inner, rows, columns)
     assert inner and (bias is None or bias.shape == (columns,))
     options = ADD * add | RELU * relu | LEFT_TRANSPOSED * left.is_transposed
+    options |= FETCH * (not left.is_transposed and int(left.rows[-1]) > CACHED)
     stride = int(right.columns[1]) if columns > 1 else 1
     bias = _filled(columns, 0) if bias is None else bias
     return _multiply(*left[:3], *right[:2], stride, *product[:3], bias, *shape, options)
@@ -130,10 +133,11 @@ def _multiply(
                     panel, stride = copy, (width + LANES - 1) & -LANES
                     source = at(right, start * right_stride)
                     _copy(source, lines, right_stride, depth, width, copy, stride)
+                fetches = options & FETCH != 0 and not (looks or start)  # else they are at hand
                 saved += _multiply_panel(
                     left, band, block, used, height, depth, panel, stride, width,
                     product, at(product_rows, top), at(product_columns, start),
-                    at(bias, start), is_adding, is_floored,
+                    at(bias, start), is_adding, is_floored, fetches,
                 )  # fmt: skip
             if looks and saved < LOOK * height:
                 unlooked = 7
@@ -143,7 +147,7 @@ def _multiply(
 def _multiply_panel(
     left: Pointer, band: Pointer, block: Pointer, used: Pointer, height: int, depth: int,
     panel: Pointer, stride: int, width: int, product: Pointer, rows: Pointer, columns: Pointer,
-    bias: Pointer, is_adding: bool, is_floored: bool,
+    bias: Pointer, is_adding: bool, is_floored: bool, fetches: bool,
 ) -> int:  # fmt: skip
     """Each few rows go in tall tiles, which skip only the zeros that they all have, or else one
     by one. Gives the time that skipping saved."""
@@ -151,6 +155,9 @@ def _multiply_panel(
     vectors = 8 if width == PANEL else 4  # of a lone row's tile
     saved = 0
     for row in range(0, height, TALL):
+        for each in range(row + 2 * TALL, min(row + 3 * TALL, height) if fetches else 0):
+            for index in range(0, depth, LINE):
+                prefetch(at(left, band[each] + block[index]))
         count, union, total = min(TALL, height - row), 0, 0
         for each in range(row, row + count):
             union |= used[each]

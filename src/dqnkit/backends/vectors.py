@@ -77,6 +77,17 @@ def copy_floats(_: Any, source: Any, destination: Any, count: Any) -> Any:
 
 
 @intrinsic
+def prefetch(_: Any, pointer: Any) -> Any:
+    """Start to bring a line into the cache."""
+
+    def generate(_: Any, builder: Any, __: Any, values: Any) -> None:
+        arguments = [builder.bitcast(values[0], INT8.as_pointer()), INT32(0), INT32(3), INT32(1)]
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), *arguments)
+
+    return numba.void(pointer), generate
+
+
+@intrinsic
 def scale_square(
     _: Any, side: Any, pixels: Any, stride: Any, shift: Any, scale: Any, floats: Any
 ) -> Any:
