@@ -8,22 +8,21 @@ env:
     - sonic: {progress: 0.01, score: 0.01, death: 1, finish: 1, slack: 320, backtrack: 0.01}
   patience: 450  # 30 seconds of play
 agent:
-  network: nature
-  double: true
-  dueling: true
-  layer_norm: false
-  normalize: false
-  rule: {kind: scalar, loss: huber}
+  network: small
+  hidden: [256]
+  double: false
+  munchausen: true
   n_step: 3
   gamma: 0.99
-  lr: 1e-4
+  random_shift: 2
+  weight_decay: 0.1
+  replay: {kind: prioritized, capacity: 500_000, alpha: 0.5}
+  lr: {kind: linear, start: 5e-4, end: 2e-5, steps: 2_000_000}
   batch_size: 32
-  max_grad_norm: 10
-  replay: {kind: prioritized, capacity: 500_000}
-  warmup: 20_000
-  train_every: 8
-  target_every: 8_192
-  epsilon: {kind: linear, start: 1.0, end: 0.02, steps: 200_000}
+  warmup: 5_000
+  train_every: 4
+  target_every: 500
+  epsilon: {kind: linear, start: 1.0, end: 0.01, steps: 40_000}
   n_envs: 4
   workers: 1
 train: {steps: 2_000_000, eval_every: 100_000, eval_episodes: 8}

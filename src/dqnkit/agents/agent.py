@@ -101,6 +101,11 @@ class Agent:
     def action_space(self) -> Space[Any]:
         return self.actions.space
 
+    @property
+    def task_was_edited(self) -> bool:
+        """Whether the env's code or text arguments differ from those of the save it came from."""
+        return bool(self.envs and self.envs.edits)
+
     def learn(self, steps: int) -> Self:
         """Train for `steps` more steps. `learn(a).learn(b)` equals `learn(a + b)`."""
         for _ in self._run(self._goal_after(steps), each_episode=False):

@@ -95,11 +95,9 @@ class AutogradBackend:
             with torch.no_grad():
                 return self.target(obs).float()
 
-        tensors = Batch(
-            *(
-                self._tensors(value) if name.endswith("obs") else self._send(value)
-                for name, value in batch._asdict().items()
-            )
+        tensors = Batch._make(
+            self._tensors(value) if name.endswith("obs") else self._send(value)
+            for name, value in batch._asdict().items()
         )
         with self._evaluating(True), self._random.in_use(), self._precision(), torch.enable_grad():
             self._modes.train()

@@ -133,7 +133,7 @@ class Run:
             if self.resume:
                 log.warning("%s has no checkpoint yet, so the run starts at step 0", self.folder)
             self.agent = stack.enter_context(self.config.kind(**self.keywords))
-        if self.agent.envs and self.agent.envs.edits:
+        if self.agent.task_was_edited:
             self._set_old_scores_aside()
         if self.resume and (best := newest(self.folder / BEST)).exists():
             with files.SavedFile(best) as file:

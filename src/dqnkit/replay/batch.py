@@ -1,24 +1,26 @@
 """A batch of transitions."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from dqnkit.errors import SettingError
+from dqnkit.kernels import Array
+from dqnkit.spaces.encoding import Inputs
 
 
 class Batch(NamedTuple):
     """Arrays with one entry for each transition. A `Loss` gets them as tensors."""
 
-    obs: Any  # network inputs
-    action: Any  # index of the action taken
-    reward: Any  # discounted sum over the transition's steps
-    discount: Any  # 0 after termination, else gamma to the number of steps
-    next_obs: Any
-    mask: Any  # the actions allowed in `obs`
-    next_mask: Any
-    weight: Any  # of the transition's loss
-    rows: Any  # where it is in the replay
+    obs: Inputs  # network inputs
+    action: Array  # index of the action taken
+    reward: Array  # discounted sum over the transition's steps
+    discount: Array  # 0 after termination, else gamma to the number of steps
+    next_obs: Inputs
+    mask: Array  # the actions allowed in `obs`
+    next_mask: Array
+    weight: Array  # of the transition's loss
+    rows: Array  # where it is in the replay
 
 
 def checked(batch: Batch, actions: int) -> Batch:
