@@ -114,7 +114,7 @@ def measure(name: str, options: argparse.Namespace) -> None:
         ratios = ", ".join(
             f"{speed / best[peer][0]:.2f}× {peer}" for peer in peers if who == "dqnkit"
         )
-        print(f"{name:12}{who:16}{speed:9,.0f} steps/s on {cores} core(s)  {ratios}", flush=True)
+        print(f"{name:21}{who:12}{speed:9,.0f} steps/s on {cores} core(s)  {ratios}", flush=True)
 
 
 def main() -> None:
