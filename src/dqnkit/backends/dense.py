@@ -69,6 +69,7 @@ class DenseBackend:
         self._tau, self.levels = zeros(1), zeros(0, 0)
         self._most_rows = max(PREDICTED_FLOATS // self.architecture.floats, 1)
         self._predicting = threading.Lock()
+        self._actors_inputs: Inputs | None = None
         self._prediction = functools.lru_cache(16)(self._record_prediction)
         self._forward = functools.lru_cache(2)(self._record_forward)
         self._backward_is_for: tuple[Pass | None, list[bool]] = (None, [])
@@ -88,7 +89,10 @@ class DenseBackend:
         with self._predicting:
             if not noisy:  # noisy predictions are those of training, whose updates gather
                 self.flats[ONLINE].gather()
-            return self._prediction(_form(inputs), noisy)(inputs)
+                return self._prediction(_form(inputs), False)(inputs)
+            if inputs is not self._actors_inputs:  # an actor brings the same array at each step
+                self._actors_inputs, self._explore = inputs, self._prediction(_form(inputs), True)
+            return self._explore(inputs)
 
     def forward(
         self, obs: Inputs, next_obs: Inputs, double: bool, target_now: bool = False
@@ -126,12 +130,10 @@ class DenseBackend:
         self.optimizer.restart()
 
     def move_target(self, tau: float) -> None:
-        online, target = self.flats[ONLINE], self.flats[-1]
-        online.gather()
+        if tau == 1:  # soft moves come with updates, which gather
+            self.flats[ONLINE].gather()
         self._tau[0] = tau
         self._blend.run()
-        for name, buffer in target.buffers.items():
-            buffer[...] = online.buffers[name]
 
     def edit(self, change: Callable[[nn.Module], None]) -> None:
         self.networks.edit(change)
@@ -223,6 +225,12 @@ class DenseBackend:
             [routines.blend(target[share], online[share], self._tau, len(online[share]))]
             for share in shares(len(online), COST // 4, unit=LINE)
         ]
+        whole = np.ones(1, np.float32)
+        for name, buffer in self.flats[-1].buffers.items():  # copied, as words of four bytes
+            pair = [
+                b.reshape(-1).view(np.float32) for b in (buffer, self.flats[ONLINE].buffers[name])
+            ]
+            stage[0].append(routines.blend(*pair, whole, len(pair[0])))
         return Program([stage, self.noisy[-1].refresh()])
 
     @functools.cached_property

@@ -52,10 +52,7 @@ class Program:
         job_bounds = _bounds(jobs, calls)
         stage_bounds = _bounds(self.stages, job_bounds)
         self._tables = calls, job_bounds, stage_bounds
-        self._run = threads.runner(job_bounds, stage_bounds)
-
-    def run(self) -> None:
-        self._run()
+        self.run = threads.runner(job_bounds, stage_bounds)
 
 
 def shares(count: int, cost: int, most: int = threads.MOST_THREADS, unit: int = 1) -> list[slice]:

@@ -65,7 +65,7 @@ class DeepCore:
         if board.steps < self.settings.warmup:
             self.explorer.choose_at_random(actor)
         else:
-            q_values = self.q_function.q_values(actor.stacks, noisy=True)
+            q_values = self.q_function.for_actor(actor.stacks)
             self.explorer.choose(actor, q_values, board.steps, board.episodes)
         return actor.actions
 
@@ -73,7 +73,8 @@ class DeepCore:
         """Store what the actions led to. Gives the episodes that ended, if any."""
         actor = episodes.actor
         self.replay.record(episodes.batch, episodes.heads, actor.actions, actor.off_policy)
-        actor.observe()
+        if actor.is_stacking:
+            actor.observe()
         return self.scoreboard.count(episodes)
 
     def learn(self, steps: int) -> None:

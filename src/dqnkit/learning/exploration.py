@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from dqnkit.errors import SettingError
-from dqnkit.kernels import Array, lean_kernel, random_streams, uniform
+from dqnkit.kernels import Array, direct, lean_kernel, random_streams, uniform
 from dqnkit.learning.actor import Actor
 from dqnkit.learning.schedules import Plateau, Schedule, as_schedule
 from dqnkit.settings.validation import Component, Count, Function, Written
@@ -57,8 +57,8 @@ class Explorer:
                 1,
             )  # hold it once
         self.best_q = _pick(
-            q_values, masks, epsilon, self.longest, self.stream, actor.held, actor.actions,
-            actor.off_policy,
+            np.ascontiguousarray(q_values, np.float32), masks, float(epsilon), self.longest,
+            self.stream, actor.held, actor.actions, actor.off_policy,
         )  # fmt: skip
 
     def choose_at_random(self, actor: Actor) -> None:
@@ -91,6 +91,7 @@ def _checked(actions: Array, masks: Array) -> Array:
     return actions
 
 
+@direct
 @lean_kernel
 def _pick(
     q_values: Array, masks: Array, epsilon: float, longest: int, stream: Array, held: Array,

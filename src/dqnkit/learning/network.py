@@ -33,6 +33,7 @@ class QNetwork:
         from dqnkit.networks.layers import NetworkOptions
 
         self.encoder = encoder
+        self._view: tuple[Array | None, Inputs] = (None, {})
         self.rule = Rule.of(settings.rule)
         self.gradient_gain = 1.0  # multiplies the gradient; it comes with the fitted scales
         network, hidden = settings.network, settings.hidden
@@ -57,8 +58,17 @@ class QNetwork:
             device=settings.device, precision=settings.precision, seed=seed,
         )  # fmt: skip
 
-    def q_values(self, stacks: Array, noisy: bool = False) -> Array:
-        return self.rule.q_values(self.backend.predict(self.encoder.inputs(stacks), noisy))
+    def q_values(self, stacks: Array) -> Array:
+        return self.rule.q_values(self.backend.predict(self.encoder.inputs(stacks)))
+
+    def for_actor(self, stacks: Array) -> Array:
+        """The Q-values to explore by. A view of an actor's stacks stays true, so it is kept."""
+        if stacks is not self._view[0] or not self.encoder.is_view:
+            self._view = stacks, self.encoder.inputs(stacks)
+        return self.rule.q_values(self.backend.predict(self._view[1], True))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_view": (None, {})}  # a copy of a view is not one
 
     @property
     def reward_unit(self) -> float:

@@ -15,7 +15,7 @@ class Timetable:
     def advance(self, steps: int) -> float:
         """Add the updates that are due by `steps`. Gives how far the target is due to move."""
         settings, before = self.settings, self.counted
-        self.counted = steps = max(steps, before)
+        self.counted = steps = steps if steps > before else before
         every = settings.train_every
         if steps > settings.warmup:
             rounds = steps // every - max(before, settings.warmup) // every
@@ -23,9 +23,10 @@ class Timetable:
         self.next_due = steps + every - steps % every
         if not (period := settings.target_every):
             return 0.0
-        self.next_due = min(self.next_due, steps + period - steps % period)
+        if (move_due := steps + period - steps % period) < self.next_due:
+            self.next_due = move_due
         moves = steps // period - before // period
-        return settings.tau if moves == 1 else 1 - (1 - settings.tau) ** moves
+        return settings.tau * moves if moves < 2 else 1 - (1 - settings.tau) ** moves
 
     def get_state(self) -> dict[str, int]:
         return {"counted": self.counted, "pending_updates": self.pending_updates}

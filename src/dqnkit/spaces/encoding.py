@@ -134,7 +134,7 @@ class Encoder:
         self.shape: Shape = shapes if len(shapes) > 1 else next(iter(shapes.values()))
         self.scales = {leaf.name: _pixel_scale(leaf) for leaf in self._images}
         only = self.leaves[0]
-        self._is_plain = (
+        self.is_view = (
             self._numbers == self.leaves == [only]
             and only.dtype == self.dtype
             and len(self.shapes[VECTOR]) == 1
@@ -147,7 +147,7 @@ class Encoder:
 
     def inputs(self, stacks: Array) -> Inputs:
         """Network inputs from (batch, depth × frame bytes). Images keep their dtype, unscaled."""
-        if self._is_plain:
+        if self.is_view:
             return stacks.view(self.dtype)
         frames = stacks.reshape(len(stacks), self.depth, self.frame_bytes)
         parts = {leaf.name: leaf.view(frames) for leaf in self._images}
