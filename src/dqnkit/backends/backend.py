@@ -32,7 +32,10 @@ class Backend(Protocol):
     levels: Array  # with IQN: the (batch, atoms) random levels of the last online outputs
 
     def predict(self, inputs: Inputs, noisy: bool = False) -> Array:
-        """The online network's outputs. Changes nothing, and several threads may call it."""
+        """The online network's outputs. Changes nothing, and several threads may call it.
+
+        But a `noisy` one is for the thread that trains, and the next may reuse its array.
+        """
 
     def forward(
         self, obs: Inputs, next_obs: Inputs, double: bool, target_now: bool = False

@@ -86,13 +86,13 @@ class DenseBackend:
         self.set_state(state)
 
     def predict(self, inputs: Inputs, noisy: bool = False) -> Array:
-        with self._predicting:
-            if not noisy:  # noisy predictions are those of training, whose updates gather
-                self.flats[ONLINE].gather()
-                return self._prediction(_form(inputs), False)(inputs)
+        if noisy:  # in training, whose updates gather, and which has one thread
             if inputs is not self._actors_inputs:  # an actor brings the same array at each step
                 self._actors_inputs, self._explore = inputs, self._prediction(_form(inputs), True)
             return self._explore(inputs)
+        with self._predicting:
+            self.flats[ONLINE].gather()
+            return self._prediction(_form(inputs), False)(inputs).copy()
 
     def forward(
         self, obs: Inputs, next_obs: Inputs, double: bool, target_now: bool = False
@@ -162,17 +162,19 @@ class DenseBackend:
         only = Pass(self.architecture, (self.noisy if noisy else self.flats)[ONLINE].weights, named)
         program = Program(forward([only]) if rows else [])
 
+        outputs = only.outputs
+
         def predict(inputs: Inputs) -> Array:
             _fill(buffers, inputs)
             program.run()
-            return only.outputs.copy()
+            return outputs
 
         return predict
 
     def _predict_in_pieces(self, rows: int, noisy: bool, inputs: Inputs) -> Array:
         starts = range(0, rows, self._most_rows)
         pieces = (_take(inputs, slice(start, start + self._most_rows)) for start in starts)
-        return np.concatenate([self._prediction(_form(each), noisy)(each) for each in pieces])
+        return np.concatenate([self._prediction(_form(x), noisy)(x).copy() for x in pieces])
 
     def _record_forward(
         self, form: Form, next_form: Form, double: bool, target_now: bool

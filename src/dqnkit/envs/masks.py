@@ -18,6 +18,7 @@ class MaskReader:
         self._key = mask_key(env.observation_space, env.action_space)
         self._owner = _method_owner(env)
         self._space = env.action_space
+        self.looks_beyond_info = bool(self._key) or self._owner is not None
 
     def read(self, obs: Any, info: dict[str, Any], is_over: bool = False) -> Any:
         """The mask for what the env has just returned, or None."""

@@ -228,7 +228,8 @@ class Learner:
 
         Noisy layers are noisy only to `explore`.
         """
-        return self.rule.q_values(self.backend.predict(self.q_function.inputs_for(obs), explore))
+        outputs = self.backend.predict(self.q_function.inputs_for(obs), explore)
+        return self.rule.q_values(outputs.copy())
 
 
 def _diverged(symptom: str) -> DivergenceError:

@@ -26,7 +26,8 @@ class EnvRunner:
     def __init__(self, env: Any, batch: StepBatch, row: int, options: EpisodeOptions) -> None:
         self.env, self.batch, self.row, self.options = env, batch, row, options
         self.shaper = Shaper(options.reward) if options.reward else None
-        self.read_mask = MaskReader(env).read
+        masks = MaskReader(env)
+        self.read_mask, self._may_have_mask = masks.read, masks.looks_beyond_info
         self.obs: Any = None
         self.lives = 0
         self.unpaid_steps = 0
@@ -75,7 +76,8 @@ class EnvRunner:
             self.score += score
 
         self.obs, ended = obs, events & ENDED != 0
-        batch.observe(row, obs, self.read_mask(obs, info, ended), ended)
+        mask = self.read_mask(obs, info, ended) if info or self._may_have_mask else None
+        batch.observe(row, obs, mask, ended)
         if ended:
             if info:
                 batch.final_info[row] = numbers_in(info)
