@@ -164,10 +164,7 @@ class _History:
 
 def _show(actor: Actor, obs: Any, size: int | None) -> Array:
     batch = actor.batch
-    if size is None:
-        batch.writer.write(0, obs)
-    else:
-        batch.writer.write_batch(obs)
+    batch.writer.write_any(obs, size)
     if actor.is_stacking:
         actor.observe()
         batch.events.fill(STEPPED)

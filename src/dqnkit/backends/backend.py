@@ -16,7 +16,7 @@ from dqnkit.spaces.encoding import Inputs
 
 State: TypeAlias = dict[str, Any]  # arrays and plain values, as they are saved
 Moments: TypeAlias = dict[str, State]  # an optimiser's: by parameter, and then by torch's names
-ONLINE, TARGET = range(2)
+ONLINE = 0  # its place among the networks; the target is the last
 
 
 class Backend(Protocol):

@@ -52,10 +52,8 @@ class Explorer:
         masks = actor.batch.masks
         if self.policy is not None:
             actions = self.policy(q_values.copy(), masks.copy(), epsilon, self.rng)
-            actor.actions[:], actor.held[:] = (
-                _checked(np.asarray(actions), masks),
-                1,
-            )  # hold it once
+            actor.actions[:] = _checked(np.asarray(actions), masks)
+            actor.held[:] = 1  # so `_pick` keeps these actions, and only judges them
         self.best_q = _pick(
             np.ascontiguousarray(q_values, np.float32), masks, float(epsilon), self.longest,
             self.stream, actor.held, actor.actions, actor.off_policy,

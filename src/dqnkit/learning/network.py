@@ -85,8 +85,9 @@ class QNetwork:
             name: np.shape(part)[1:] for name, part in obs.items()
         }:
             return obs
-        frames = np.zeros((encoder.batch_size(obs) or 1, encoder.frame_bytes), np.uint8)
-        FrameWriter(encoder, frames).write_any(obs)
+        size = encoder.batch_size(obs)
+        frames = np.zeros((size or 1, encoder.frame_bytes), np.uint8)
+        FrameWriter(encoder, frames).write_any(obs, size)
         return encoder.inputs(np.tile(frames, encoder.depth))
 
     def get_weights(self) -> dict[str, Any]:

@@ -239,19 +239,18 @@ class FrameWriter:
             if limits is not None and (bad := _first_outside(flat, row, row + 1, limits)) >= 0:
                 raise _outside(leaf, flat, bad)
 
-    def write_any(self, obs: Any) -> None:
-        """Fill the rows from one observation, a batch, or a list of dicts or tuples."""
-        if self.encoder.batch_size(obs) is None:
-            self.write(0, obs)
-        else:
-            self.write_batch(obs)
+    def write_any(self, obs: Any, size: int | None) -> None:
+        """Fill the rows from one observation, a batch, or a list of dicts or tuples.
 
-    def write_batch(self, batch: Any) -> None:
-        if _is_list_of_nested(batch, self.encoder.space):
-            for row, obs in enumerate(batch):
-                self.write(row, obs)
+        `size` is what `Encoder.batch_size` says of it.
+        """
+        if size is None:
+            self.write(0, obs)
+        elif _is_list_of_nested(obs, self.encoder.space):
+            for row, each in enumerate(obs):
+                self.write(row, each)
         else:
-            self.write_all(batch)
+            self.write_all(obs)
 
     def write_all(self, batch: Any) -> None:
         """Fill every row from observations that are batched as a `VectorEnv` batches them."""
