@@ -12,6 +12,8 @@ from torch import nn
 from toys import assert_same
 
 import dqnkit as dq
+from dqnkit.backends import routines
+from dqnkit.backends.program import MARGIN, Program, zeros
 from dqnkit.errors import SettingError
 
 MIXED = spaces.Dict(a=pixels(14, 15, 1), b=spaces.Box(0, 1, (7, 7, 3)), c=spaces.Box(0, 1, (3,)))
@@ -156,3 +158,22 @@ def test_a_pixel_at_the_end_of_float32_overflows_nothing():
     ours, theirs = (learner.update(batch) for learner in pair(space))
     assert np.isfinite(ours).all()
     np.testing.assert_allclose(ours, theirs, rtol=1e-3, atol=1e-5)
+
+
+def test_rounding_does_not_depend_on_where_arrays_lie():
+    def normalized(values, gap):
+        """With the kept values as near after the hidden ones as `zeros` could put them, or far."""
+        room, width = zeros(4096), len(values)
+        hidden, kept = room[:width], room[width + gap :]
+        hidden[:] = values
+        gain = np.ones(width, np.float32)
+        Program(
+            [[[routines.normalize(hidden, gain, zeros(width), kept, zeros(1), 1, width)]]]
+        ).run()
+        return hidden.tobytes()
+
+    for values in np.random.default_rng(0).standard_normal((20, 32), np.float32):
+        assert normalized(values, MARGIN) == normalized(values, 2048)
+    floats = zeros(32)
+    before = floats.ctypes.data - floats.base.ctypes.data
+    assert min(before, floats.base.nbytes - before - floats.nbytes) >= 4 * MARGIN

@@ -17,6 +17,7 @@ from dqnkit.backends import threads
 from dqnkit.kernels import Array, c_function
 
 LINE = 16  # floats in a cache line
+MARGIN = 8 * LINE  # floats; more than one round of a vectorised loop covers
 LEAST_SHARE = 2**20  # multiplications; a smaller job is not worth handing to another thread
 
 
@@ -68,10 +69,14 @@ def shares(count: int, cost: int, most: int = threads.MOST_THREADS, unit: int = 
 
 
 def zeros(*shape: int) -> Array:
-    """Floats that start on a cache line: faster, and rounded alike in every process."""
+    """Floats that start on a cache line, with a margin on each side.
+
+    A compiled loop whose arrays lie close together falls back on scalar code, which sums in
+    another order. The margins make results the same wherever the arrays happen to lie.
+    """
     size = math.prod(shape)
-    raw = np.zeros(size + LINE, np.float32)
-    start = -raw.ctypes.data % (4 * LINE) // 4
+    raw = np.zeros(size + LINE + 2 * MARGIN, np.float32)
+    start = MARGIN + -raw.ctypes.data % (4 * LINE) // 4
     return raw[start : start + size].reshape(shape)
 
 

@@ -119,6 +119,7 @@ def _cross_entropy(
         for atom in range(logits.shape[1]):
             loss -= td_target[row, atom] * logits[row, atom]
             entropy -= td_target[row, atom] * log_target[row, atom]
+        for atom in range(logits.shape[1]):  # apart, or the sums' order would hang on addresses
             gradient[row, action[row], atom] = odds[row, atom] / total - td_target[row, atom]
         losses[row], errors[row] = loss, abs(loss - entropy)
     return losses, gradient, errors
