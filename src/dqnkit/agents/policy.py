@@ -27,7 +27,7 @@ EVERY_ROW = slice(None)
 class Policy:
     """Takes one observation, or a batch, from any thread.
 
-    Where frames are stacked it keeps their history, so it plays one episode, or one batch of
+    With stacked frames or `memory` it keeps a history, so it plays one episode, or one batch of
     them, at a time in each thread that calls `reset`.
     """
 
@@ -68,22 +68,28 @@ class Policy:
                 raise EnvError("each observation needs a mask that allows at least one action")
         with self._lock:
             history = self._history(size)
-            q_values = self.q_function.q_values(history.for_act(obs, size))
+            actor = history.for_act(obs, size)
+            q_values = self.q_function.q_values(actor)
             allowed = history.everything if mask is None else allowed
             if self.breaks_loops:
                 allowed = history.loops.narrow(q_values, allowed)
-        best = best_actions(q_values, allowed)
+            best = best_actions(q_values, allowed)
+            if actor.has_history:
+                actor.actions[:] = best
         return self.actions.many(best) if size else self.actions.one(best[0])
 
     def q_values(self, obs: Any) -> Array:
         """One value for each action, in the order of `actions.choices`."""
         size = self.encoder.batch_size(obs)
         with self._lock:
-            q_values = self.q_function.q_values(self._history(size).for_q_values(obs, size))
+            actor = self._history(size).for_q_values(obs, size)
+            q_values = self.q_function.q_values(actor)
+            if actor.has_history:  # unless `act` says otherwise
+                actor.actions[:] = q_values.argmax(axis=1)
         return q_values if size else q_values.reshape(-1)
 
     def reset(self, which: Any = EVERY_ROW) -> None:
-        """Forget earlier frames: for a batch, only in the rows that `which` selects."""
+        """Forget earlier steps: for a batch, only in the rows that `which` selects."""
         with self._lock:
             if which is EVERY_ROW and not hasattr(self._local, "history"):
                 is_shared = self._latest.is_shared
@@ -118,10 +124,10 @@ class Policy:
 
 
 class _History:
-    """The frames that `act` has seen, and apart from them those that `q_values` has.
+    """What `act` has seen, and apart from it what `q_values` has.
 
     So both may be called at each step, in either order. One that has missed steps takes the
-    other's frames, on the understanding that within a step `q_values` comes first.
+    other's history, on the understanding that within a step `q_values` comes first.
     """
 
     def __init__(self, encoder: Encoder, actions: Actions, thread: int | None = None) -> None:
@@ -145,27 +151,32 @@ class _History:
         self.loops.reset(which)
         if which is EVERY_ROW:
             self.acts = self.valuations = 0  # the calls of each since the other was called
+            self.is_ahead = False  # whether `q_values` was the first to see its last step
 
-    def for_act(self, obs: Any, size: int | None) -> Array:
-        if self.valuations > 1 and self.acting.is_stacking:
-            width = self.encoder.frame_bytes  # all but this step's frame, which comes next
-            self.acting.stacks[:, width:] = self.valuing.stacks[:, :-width]
-            self.acting.batch.events[:] = self.valuing.batch.events
+    def for_act(self, obs: Any, size: int | None) -> Actor:
+        acting, has_missed_steps = self.acting, self.valuations > 1
+        acting.batch.writer.write_any(obs, size)
         self.acts, self.valuations = self.acts + 1, 0
-        return _show(self.acting, obs, size)
+        if has_missed_steps:
+            acting.take_history(self.valuing)
+        return _advanced(acting, not (has_missed_steps and self._see_the_same()))
 
-    def for_q_values(self, obs: Any, size: int | None) -> Array:
-        if self.acts > 1:
-            self.valuing.stacks[:] = self.acting.stacks
-            self.valuing.batch.events[:] = self.acting.batch.events
-        self.acts, self.valuations = 0, self.valuations + 1
-        return _show(self.valuing, obs, size)
+    def for_q_values(self, obs: Any, size: int | None) -> Actor:
+        valuing, is_new = self.valuing, True
+        valuing.batch.writer.write_any(obs, size)
+        if self.acts and self.acting.has_history:
+            valuing.take_history(self.acting)
+            is_new = self.acts > 1 or self.is_ahead or not self._see_the_same()
+        self.acts, self.valuations, self.is_ahead = 0, self.valuations + 1, is_new
+        return _advanced(valuing, is_new)
+
+    def _see_the_same(self) -> bool:
+        one, other = self.acting.batch, self.valuing.batch
+        return one.frames.data == other.frames.data and not (one.events & STARTED).any()
 
 
-def _show(actor: Actor, obs: Any, size: int | None) -> Array:
-    batch = actor.batch
-    batch.writer.write_any(obs, size)
-    if actor.is_stacking:
+def _advanced(actor: Actor, is_new_step: bool) -> Actor:
+    if actor.has_history and is_new_step:
         actor.observe()
-        batch.events.fill(STEPPED)
-    return actor.stacks
+    actor.batch.events.fill(STEPPED)
+    return actor

@@ -65,7 +65,7 @@ class DeepCore:
         if board.steps < self.settings.warmup:
             self.explorer.choose_at_random(actor)
         else:
-            q_values = self.q_function.for_actor(actor.stacks)
+            q_values = self.q_function.for_actor(actor)
             self.explorer.choose(actor, q_values, board.steps, board.episodes)
         return actor.actions
 
@@ -73,7 +73,7 @@ class DeepCore:
         """Store what the actions led to. Gives the episodes that ended, if any."""
         actor = episodes.actor
         self.replay.record(episodes.batch, episodes.heads, actor.actions, actor.off_policy)
-        if actor.is_stacking:
+        if actor.has_history:
             actor.observe()
         return self.scoreboard.count(episodes)
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dqnkit.kernels import Array
+from dqnkit.learning.actor import Actor
 from dqnkit.learning.settings import LearnerSettings
 from dqnkit.networks.scaling import Scales
 from dqnkit.rules.implicit import Implicit
@@ -58,11 +59,12 @@ class QNetwork:
             device=settings.device, precision=settings.precision, seed=seed,
         )  # fmt: skip
 
-    def q_values(self, stacks: Array) -> Array:
-        return self.rule.q_values(self.backend.predict(self.encoder.inputs(stacks)))
+    def q_values(self, actor: Actor) -> Array:
+        return self.rule.q_values(self.backend.predict(self.encoder.inputs(actor.stacks)))
 
-    def for_actor(self, stacks: Array) -> Array:
+    def for_actor(self, actor: Actor) -> Array:
         """The Q-values to explore by. A view of an actor's stacks stays true, so it is kept."""
+        stacks = actor.stacks
         if stacks is not self._view[0] or not self.encoder.is_view:
             self._view = stacks, self.encoder.inputs(stacks)
         return self.rule.q_values(self.backend.predict(self._view[1], True))

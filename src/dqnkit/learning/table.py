@@ -7,6 +7,7 @@ import numpy as np
 
 from dqnkit.errors import FileError, SettingError
 from dqnkit.kernels import Array, derived_seed, direct, lean_kernel
+from dqnkit.learning.actor import Actor
 from dqnkit.learning.cells import CellFinder, make_axes
 from dqnkit.learning.episodes import OpenEpisodes
 from dqnkit.learning.exploration import Explorer
@@ -36,8 +37,8 @@ class Table:
         self.table = np.full((cells, actions.count), settings.initial, np.float32)
         self._finder: CellFinder | None = None
 
-    def q_values(self, stacks: Array) -> Array:
-        finder = self._finder
+    def q_values(self, actor: Actor) -> Array:
+        finder, stacks = self._finder, actor.stacks
         if finder is None or finder.frames is not stacks:
             finder = self._finder = CellFinder(self.encoder, self.axes, stacks)
         return self.table.take(finder(), axis=0)

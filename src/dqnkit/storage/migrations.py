@@ -73,6 +73,7 @@ def _state(old: Tree, settings: Tree, read: Read, into: Tree | None) -> Tree:
         n_step = 3 if settings["n_step"] == "auto" else settings["n_step"]
         _link_ring(core["replay"], heads, depth, n_step)
     actor = {"stacks": stacks, "actions": held[:, 0], "off_policy": True, "held": held[:, 1]}
+    actor["memories"] = None
     episodes = {"actor": actor, "totals": board["open"], "heads": heads}
     manager: Tree = {"fingerprint": None, "assigned": {}, "numbers": None, "statistics": {}}
     for env in loop["envs"] if isinstance(loop["envs"], list) else ():

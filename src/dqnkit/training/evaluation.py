@@ -95,7 +95,8 @@ def play(
     """
     batch = pool.batch
     size, actions = batch.masks.shape
-    actor, chosen = Actor(batch, encoder), np.zeros(size, np.int64)
+    actor = Actor(batch, encoder)
+    chosen = actor.actions
     games, counts = np.zeros(episodes, _GAME), np.zeros(actions, np.int64)
     games["discount"], games["predicted"] = 1, np.nan
     infos: list[dict[str, float]] = []
@@ -109,7 +110,7 @@ def play(
         stalls = _Stalls(size) if limits.is_atari else None
         for step in range(limits.max_steps):
             actor.observe()
-            values = player.choose(pool, actor.stacks, playing, chosen)
+            values = player.choose(pool, actor, playing)
             if step == 0 and values is not None:
                 round_["predicted"] = values[playing, chosen[playing]]
             pool.send(chosen)

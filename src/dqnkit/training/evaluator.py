@@ -17,6 +17,7 @@ from dqnkit.envs.pools.pool import EpisodeOptions, Pool
 from dqnkit.envs.source import EnvSource
 from dqnkit.errors import SettingError
 from dqnkit.kernels import Array, derived_seed
+from dqnkit.learning.actor import Actor
 from dqnkit.settings.validation import Count, Whole, convert
 from dqnkit.spaces.actions import Actions
 from dqnkit.spaces.encoding import Encoder
@@ -40,13 +41,13 @@ class Evaluator:
 
     def __call__(
         self,
-        q_values: Callable[[Array], Array],
+        q_values: Callable[[Actor], Array],
         episodes: int,
         seed: int | None = None,
         max_steps: int | None = None,
         env: Any = None,
     ) -> Evaluation:
-        """Score the greedy policy of `q_values(stacks)`."""
+        """Score the greedy policy of `q_values(actor)`."""
         return self.score(Greedy(q_values, self.breaks_loops), episodes, seed, max_steps, env)
 
     def score(
@@ -88,8 +89,8 @@ class Evaluator:
         def preferring(index: int | None) -> Evaluation:
             bonus = (np.arange(count) == index).astype(np.float32)
 
-            def values(stacks: Array) -> Array:
-                return np.asarray(rng.random((len(stacks), count), np.float32) + bonus)
+            def values(actor: Actor) -> Array:
+                return np.asarray(rng.random(actor.batch.masks.shape, np.float32) + bonus)
 
             return self.score(Greedy(values), episodes, seed, max_steps)
 

@@ -10,6 +10,7 @@ import numpy as np
 from dqnkit.envs.pools.pool import Pool
 from dqnkit.errors import SettingError
 from dqnkit.kernels import Array, lean_kernel
+from dqnkit.learning.actor import Actor
 from dqnkit.learning.loops import LoopBreaker
 from dqnkit.rules.rule import best_action
 from dqnkit.spaces.step_batch import IDLE
@@ -21,26 +22,26 @@ class Player(Protocol):
     def reset(self) -> None:
         """Episodes begin."""
 
-    def choose(self, pool: Pool, stacks: Array, playing: Array, chosen: Array) -> Array | None:
-        """Put an action's index in `chosen` for each env that is `playing`. Gives any Q-values."""
+    def choose(self, pool: Pool, actor: Actor, playing: Array) -> Array | None:
+        """Fill in the actor's action for each env that is `playing`. Gives any Q-values."""
 
 
 class Greedy:
     has_memory = False
 
-    def __init__(self, q_values: Callable[[Array], Array], breaks_loops: bool = False) -> None:
+    def __init__(self, q_values: Callable[[Actor], Array], breaks_loops: bool = False) -> None:
         self.q_values, self.breaks_loops = q_values, breaks_loops
         self.reset()
 
     def reset(self) -> None:
         self._loops: LoopBreaker | None = None
 
-    def choose(self, pool: Pool, stacks: Array, playing: Array, chosen: Array) -> Array | None:
-        values, masks = self.q_values(stacks), pool.batch.masks
+    def choose(self, pool: Pool, actor: Actor, playing: Array) -> Array | None:
+        values, masks = self.q_values(actor), pool.batch.masks
         if self.breaks_loops:
             self._loops = self._loops or LoopBreaker(*masks.shape)
             masks = self._loops.narrow(values, masks)
-        _choose(values, masks, playing, chosen)
+        _choose(values, masks, playing, actor.actions)
         return values
 
 
@@ -63,8 +64,8 @@ class ByFunction:
         if self.has_memory:
             self._owner.reset()  # type: ignore[union-attr]
 
-    def choose(self, pool: Pool, stacks: Array, playing: Array, chosen: Array) -> Array | None:
-        batch, observations = pool.batch, pool.observations()
+    def choose(self, pool: Pool, actor: Actor, playing: Array) -> Array | None:
+        batch, observations, chosen = pool.batch, pool.observations(), actor.actions
         chosen[:] = IDLE
         for row in np.flatnonzero(playing).tolist():
             mask = {"mask": batch.masks[row].copy()} if self.takes_mask else {}
