@@ -114,8 +114,8 @@ def test_a_container_limit_counts(tmp_path, monkeypatch, line, file):
     (tmp_path / file).write_text(f"{2**31}\n")
     (tmp_path / "memory.max").write_text("max\n")
     (tmp_path / "own").write_text(line + "\n")
-    monkeypatch.setattr(memory, "_CGROUPS", tmp_path)
-    monkeypatch.setattr(memory, "_OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr("dqnkit.processes.memory._CGROUPS", tmp_path)
+    monkeypatch.setattr("dqnkit.processes.memory._OWN_CGROUPS", tmp_path / "own")
     with pytest.raises(SettingError, match=r"needs 3\.7 GiB"):
         dq.Replay(NUMBER, TWO, dq.Uniform(100_000_000))
 

@@ -31,7 +31,8 @@ class OtherEnv:
     def pool(
         self, encoder: Encoder, actions: Actions, options: EpisodeOptions, statistics: Numbers
     ) -> Iterator[Pool]:
-        if (space := single_spaces(self.env)[1]) != actions.space:
+        actions = actions.on(space := single_spaces(self.env)[1])
+        if space != actions.space:
             raise EnvError(f"this env's actions are {space}, but the policy's are {actions.space}")
         with frozen(env := with_statistics(self.env, statistics)):
             parts = (encoder, actions, options)

@@ -56,7 +56,7 @@ def export_onnx(policy: Policy, path: Path) -> None:
         "before": graph.before,
         "statistics": _as_json(policy.statistics),
         "frames": policy.encoder.depth,
-        "actions": graph.actions.tolist(),
+        "actions": graph.choices.tolist(),
     }
     onnx.helper.set_model_props(model, {key: json.dumps(fact) for key, fact in facts.items()})
     with replacing(path) as partial:

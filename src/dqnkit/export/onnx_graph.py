@@ -44,7 +44,9 @@ class PolicyGraph(nn.Module):
         ]
         chosen = [step for step in outside if any(step is each for each in encoder.preprocess)]
         self.before = describe(on_env + chosen)
-        self.actions = torch.from_numpy(policy.actions.many(np.arange(policy.actions.count)))
+        indices = np.arange(policy.actions.count)
+        self.choices = policy.actions.many(indices)
+        self.actions = torch.from_numpy(indices if self.choices.dtype.kind == "U" else self.choices)
 
         obs = copy.deepcopy(encoder.space).sample()
         for step in outside:

@@ -1,5 +1,6 @@
 """Discrete action spaces as a flat list of choices."""
 
+import copy
 import functools
 import itertools
 import math
@@ -12,6 +13,7 @@ from gymnasium import Space, spaces
 
 from dqnkit.errors import EnvError, SettingError
 from dqnkit.kernels import Array
+from dqnkit.spaces.labels import Labels
 from dqnkit.spaces.masks import by_dimension
 
 MAX_ACTIONS = 65_536
@@ -37,9 +39,22 @@ class Actions:
     def of(cls, space: "Space[Any] | Actions") -> "Actions":
         return space if isinstance(space, Actions) else cls(space)
 
+    def on(self, space: Space[Any]) -> "Actions":
+        """The same choices as an env with the actions `space` takes them, if they are labels."""
+        if not isinstance(self.space, Labels) or space == self.space:
+            return self
+        if (choices := self.space.in_env(space)) is None:
+            raise EnvError(
+                f"it is not known which of {space} the log's {self.space} stand for: read the log "
+                "with action_space=[...], which lists all its labels in the env's order"
+            )
+        other = copy.copy(self)
+        other.space, other.choices, other._table = space, choices, np.array(choices)
+        return other
+
     def one(self, index: int) -> Any:
         choice = self.choices[index]
-        return choice if type(choice) is int else choice.copy()
+        return choice.copy() if type(choice) is np.ndarray else choice
 
     def many(self, indices: Array) -> Array:
         return self._table[indices]
@@ -66,6 +81,8 @@ class Actions:
 
 
 def _choices(space: Space[Any]) -> list[Any]:
+    if isinstance(space, Labels):
+        return list(space.labels)
     if isinstance(space, spaces.Discrete):
         _limit(int(space.n), space)
         return list(range(int(space.start), int(space.start) + int(space.n)))

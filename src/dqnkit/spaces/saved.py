@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from dqnkit.errors import EnvError
+from dqnkit.spaces.labels import Labels
 
 
 class _SavedText(spaces.Text):
@@ -54,6 +55,8 @@ def space_to_data(space: Space[Any]) -> dict[str, Any]:
         return {"type": "MultiDiscrete", "nvec": space.nvec, "start": space.start}
     if isinstance(space, spaces.MultiBinary):
         return {"type": "MultiBinary", "n": space.shape}
+    if isinstance(space, Labels):
+        return {"type": "Labels", "labels": space.labels, "numbered": space.numbered}
     if is_text(space):
         return {"type": "Text", "example": str(example_of(space))}
     raise EnvError(
@@ -72,6 +75,8 @@ def space_from_data(data: dict[str, Any]) -> Space[Any]:
             shape, dtype = tuple(data["shape"]), np.dtype(data["dtype"])
             low, high = (np.full(shape, data[bound], dtype) for bound in ("low", "high"))
             return spaces.Box(low, high, shape, dtype.type)
+        case "Labels":
+            return Labels(data["labels"], data["numbered"])
         case "Text":
             return _SavedText(data["example"])
         case "Discrete":

@@ -10,8 +10,8 @@ import psutil
 
 from dqnkit.errors import DqnkitError
 from dqnkit.experiments.sweep.runner import Runner
+from dqnkit.processes.memory import available_memory
 from dqnkit.processes.remote import Remote, WorkerLost
-from dqnkit.replay.memory import available_memory
 
 Call: TypeAlias = Callable[..., tuple[str | None, Any]]  # a `Runner.call`, wherever it lives
 POLL_SECONDS = 0.5

@@ -1,0 +1,1 @@
+"""Recorded episodes: `Dataset`, and the files that it comes from."""
