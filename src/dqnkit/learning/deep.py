@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from gymnasium import Space
@@ -19,6 +19,7 @@ from dqnkit.learning.settings import DeepSettings, LearnerSettings
 from dqnkit.learning.timetable import Timetable
 from dqnkit.replay.batch import Batch, checked
 from dqnkit.replay.replay import Replay
+from dqnkit.rules.conservative import Penalty
 from dqnkit.rules.implicit import Implicit
 from dqnkit.rules.loss import Loss
 from dqnkit.rules.munchausen import Munchausen
@@ -28,6 +29,12 @@ from dqnkit.settings.describe import describe
 from dqnkit.settings.validation import NonNegative, Whole, convert, parameters, takes
 from dqnkit.spaces.actions import Actions
 from dqnkit.spaces.encoding import Encoder
+
+
+class Updater(Protocol):
+    """The `Learner`, or what adds rows to its batches."""
+
+    def gradient_step(self, batch: Batch, lr: float) -> tuple[Array, Array]: ...
 
 
 class DeepCore:
@@ -53,6 +60,7 @@ class DeepCore:
             seed=derived_seed(seed, "network"),
             **{name: getattr(settings, name) for name in parameters(LearnerSettings)},
         )  # fmt: skip
+        self.updater: Learner | Updater = self.learner
         self.q_function: QNetwork = self.learner.q_function
         self.scaler = Scaler(self.q_function, self.replay, settings.normalize)
         self.resolved = self.q_function.resolved
@@ -88,7 +96,7 @@ class DeepCore:
                 self.scaler.fit(self.updates)
             batch = replay.sample(self.settings.batch_size, steps)
             lr = self.lr.value(steps, self.scoreboard.episodes)
-            errors, losses = learner.gradient_step(batch, lr)
+            errors, losses = self.updater.gradient_step(batch, lr)
             replay.update(batch, errors, losses)
             if isinstance(self.lr, Plateau):
                 self.lr.record_loss(learner.loss)
@@ -174,6 +182,7 @@ class Learner:
             self.munchausen = Munchausen() if asked is True else Munchausen.of(asked)
             if isinstance(self.rule, Loss):
                 raise SettingError("munchausen changes a rule's target, but a Loss makes its own")
+        self.penalty: Penalty | None = None  # a further loss, such as CQL's
         self.loss = math.nan  # of the last batch
 
     def update(self, batch: Batch, lr: float = 1e-3) -> tuple[Array, Array]:
@@ -215,9 +224,14 @@ class Learner:
             unit = self.q_function.reward_unit
             batch = self.munchausen.shaped(batch, now, chooser, target, next_action, unit)
         if isinstance(rule, Implicit):
-            return rule.compare_at(backend.levels, outputs, next_target, next_action, batch)
-        comparison = rule.compare(outputs, next_target, next_action, batch)
-        return comparison if type(rule) is Scalar else rule.checked(comparison, outputs.shape)
+            comparison = rule.compare_at(backend.levels, outputs, next_target, next_action, batch)
+        else:
+            comparison = rule.compare(outputs, next_target, next_action, batch)
+        if type(rule) is not Scalar:
+            rule.checked(comparison, outputs.shape)
+        if self.penalty:
+            return self.penalty(outputs, comparison, batch, backend.levels)
+        return comparison
 
     def move_target(self, tau: float = 1.0) -> None:
         """Move the target network `tau` of the way to the online one."""

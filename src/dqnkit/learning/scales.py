@@ -36,6 +36,7 @@ class Scaler:
         self.q_function, self.replay = q_function, replay
         self.next_check = 0  # in updates
         self.has_seen_rewards = self.is_pretrained = False
+        self.is_data_fixed = False  # as a dataset is: it is measured once, and no part is recent
         self.scales = Scales(q_function.module)
         self.is_on = normalize and q_function.is_built_in
         self.first_weights: int | None = None
@@ -45,6 +46,8 @@ class Scaler:
 
     def fit(self, updates: int) -> None:
         self.next_check = updates + min(max(updates, SOONEST), LATEST)
+        if updates and self.is_data_fixed:
+            return
         if not updates:  # the user may have loaded weights since the agent was made
             self.q_function.backend.move_target(1.0)
             self.is_pretrained = self.is_on and self.first_weights not in (None, self._checksum())
@@ -83,7 +86,7 @@ class Scaler:
             return
         centre, unit = centre_and_unit(inputs[VECTOR][:, measured])
         window = max(RECENT_ROWS, RECENT_STEPS * self.replay.n_envs)
-        if filled > window and (recent := self._sample(window)):
+        if filled > window and not self.is_data_fixed and (recent := self._sample(window)):
             lately, reach = centre_and_unit(recent[VECTOR][:, measured])
             # An input that only counts up is smaller in a window too, by the window's share.
             has_shrunk = (reach > 0) & (reach * max(SHRUNK, INPUT_SLACK * filled / window) < unit)
