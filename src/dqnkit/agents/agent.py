@@ -3,12 +3,14 @@
 import logging
 import secrets
 from collections.abc import Callable, Hashable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from gymnasium import Space
 
 from dqnkit.agents import saving
+from dqnkit.agents.opponents import given_league, self_play
 from dqnkit.agents.policy import Policy
 from dqnkit.agents.saving import PathLike as PathLike
 from dqnkit.agents.settings import DQNSettings, QLearningSettings
@@ -25,6 +27,7 @@ from dqnkit.spaces.preprocess import MaxPool, Skip
 from dqnkit.training.ask_tell import AskTell
 from dqnkit.training.evaluation import Evaluation
 from dqnkit.training.evaluator import Evaluator
+from dqnkit.training.games.evaluation import League
 from dqnkit.training.loop import SEEDS, Loop
 
 log = logging.getLogger("dqnkit")
@@ -56,7 +59,12 @@ class Agent:
         self.policy = Policy(encoder, self.actions, core.q_function, self.settings)
         self.policy.envs = envs
         self._ask_tell = AskTell(core, reward)
-        self._loop = Loop(envs, core, settings.seed) if envs else None
+        self._loop: Loop | None
+        if envs and envs.is_game:
+            self._loop, league = self_play(envs, core, settings.seed, settings)
+        else:
+            settings.require_no_game()
+            self._loop, league = Loop(envs, core, settings.seed) if envs else None, League()
         if start and envs:
             start.pass_statistics(envs)
         self._evaluator = Evaluator(
@@ -66,6 +74,7 @@ class Agent:
             settings.seed,
             envs,
             breaks_loops=settings.break_loops,
+            league=league,
         )
         self.loaded_from: Path | None = None  # the checkpoint, which it may always replace
         self._budget = 0  # the step that the last `learn` aimed for; several envs may pass it
@@ -172,13 +181,18 @@ class Agent:
         env: Any = None,
         seed: int | None = None,
         max_steps: int | None = None,
+        opponents: Any = None,
         warn: bool = True,
     ) -> Evaluation:
         """Play whole episodes greedily, on `env`, or else `eval_env`, or else copies of the env.
 
+        In a game, that many are played against each of `opponents`, or else of `eval_opponents`.
         With `warn`, the result's warnings are also logged.
         """
-        result = self._evaluator(self.core.q_function.q_values, episodes, seed, max_steps, env)
+        evaluator = self._evaluator
+        if opponents is not None:
+            evaluator = replace(evaluator, league=given_league(opponents, evaluator))
+        result = evaluator(self.core.q_function.q_values, episodes, seed, max_steps, env)
         for warning in result.warnings if warn else ():
             log.warning("%s", warning)
         return result

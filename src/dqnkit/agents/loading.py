@@ -28,7 +28,7 @@ CHANGEABLE = {
     "double", "gamma", "lr", "batch_size", "max_grad_norm", "warmup", "train_every",
     "gradient_steps", "target_every", "tau", "epsilon", "exploration", "patience", "workers",
     "device", "precision", "eval_env", "munchausen", "weight_decay", "random_shift",
-    "break_loops",
+    "break_loops", "opponents", "eval_opponents", "snapshot_every", "random_openings",
 }  # fmt: skip
 
 

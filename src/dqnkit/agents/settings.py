@@ -19,12 +19,13 @@ from dqnkit.settings.validation import parameters
 from dqnkit.spaces.actions import Actions
 from dqnkit.spaces.encoding import Encoder
 from dqnkit.spaces.pair import Spaces
+from dqnkit.training.games.settings import GameSettings
 
 WITHOUT_ENV = ("env", "preprocess", "reward", "buttons")  # the env's settings that need no env
 
 
 @dataclass(kw_only=True)
-class AgentSettings(EnvSettings):
+class AgentSettings(GameSettings, EnvSettings):
     """What both agents take, beside the settings of their learning.
 
     Args:

@@ -1,5 +1,6 @@
 """An env as a stack of layers: its wrappers, outermost first, and then the bare env."""
 
+import sys
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -7,15 +8,32 @@ from typing import Any
 from gymnasium import Space, Wrapper
 from gymnasium.vector import SyncVectorEnv, VectorEnv, VectorWrapper
 
-LIBRARIES = ("gymnasium", "ale_py", "dqnkit")
+LIBRARIES = ("gymnasium", "ale_py", "pettingzoo", "dqnkit")
 UNWRAPPED = "env"  # the bare env's name among the layers
 
 
 def layers(env: Any) -> Iterator[Any]:
-    while isinstance(env, Wrapper | VectorWrapper):
+    while isinstance(env, Wrapper | VectorWrapper) or _wraps_a_game(env):
         yield env
         env = env.env
     yield env
+
+
+def innermost(env: Any) -> Any:
+    return list(layers(env))[-1]
+
+
+def is_pettingzoo(env: object) -> bool:
+    """Whoever has one of its envs has imported it."""
+    pettingzoo = sys.modules.get("pettingzoo")
+    return pettingzoo is not None and isinstance(env, pettingzoo.AECEnv | pettingzoo.ParallelEnv)
+
+
+def _wraps_a_game(env: Any) -> bool:
+    """As `Turns` and PettingZoo's wrappers do."""
+    if is_pettingzoo(env):
+        return "env" in vars(env) and env.unwrapped is not env
+    return is_library(env) and is_pettingzoo(getattr(env, "env", None))
 
 
 def named_layers(env: Any) -> dict[str, Any]:
@@ -35,7 +53,7 @@ def named_layers(env: Any) -> dict[str, Any]:
 
 
 def is_library(thing: object) -> bool:
-    """Whether a layer's class is Gymnasium's, ALE's or ours, so that its ways are known."""
+    """Whether a layer's class is from one of `LIBRARIES`, so that its ways are known."""
     return type(thing).__module__.partition(".")[0] in LIBRARIES
 
 

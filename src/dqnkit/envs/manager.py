@@ -9,7 +9,7 @@ from typing import Any
 from gymnasium.vector import VectorEnv
 
 from dqnkit.envs import atari
-from dqnkit.envs.layers import single_spaces, time_limit
+from dqnkit.envs.layers import innermost, single_spaces, time_limit
 from dqnkit.envs.lifecycle import attributes
 from dqnkit.envs.lifecycle.attributes import Numbers, Watch
 from dqnkit.envs.lifecycle.fingerprint import Fingerprint
@@ -21,6 +21,7 @@ from dqnkit.envs.pools.vector import VectorPool, VectorTrainingPool
 from dqnkit.envs.rewards import Clip, Reward
 from dqnkit.envs.settings import EnvSettings
 from dqnkit.envs.source import EnvSource
+from dqnkit.envs.turns import Turns
 from dqnkit.envs.wrappers import Wrapper
 from dqnkit.errors import SettingError
 from dqnkit.kernels import derived_seed
@@ -51,12 +52,18 @@ class EnvManager:
         self.n_envs: int = env.num_envs if self.is_vector else settings.n_envs
         if self.is_vector and (self.workers or settings.n_envs not in (1, self.n_envs)):
             raise SettingError("a VectorEnv has its own size and workers: drop n_envs and workers")
+        self.is_game = isinstance(env, Turns)
+        if self.is_game:
+            for name in filter(settings.settings().get, ("workers", "life_loss", "patience")):
+                raise SettingError(f"{name} does not combine with self-play on a PettingZoo game")
+            self.options = EpisodeOptions()  # each seat shapes its own rewards
         observations, actions = single_spaces(env)
         self.actions = Actions(actions, settings.buttons, getattr(env.unwrapped, "buttons", ()))
         self.encoder = settings.encoder(observations, source.preprocess)
         self.time_limit = time_limit(env)
         # A user's reward step may keep state, which evaluation must not disturb.
         self.shapes_evaluation = all(isinstance(step, Reward) for step in self.reward)
+        self.shapes_evaluation &= not (self.is_game and self.reward)
         steps = {"reward": self.reward, "preprocess": source.preprocess}
         self.fingerprint = Fingerprint.of(env, source.env, steps, self.eval_env)
         self.edits: list[str] = []  # how the task differs from the saved one that it goes on from
@@ -228,7 +235,7 @@ class EnvManager:
             return VectorTrainingPool(TrainingEnv(first, source), *parts)
         if not self.workers and not (self.n_envs > 1 and self._can_batch()):
             envs = [first] + [source.make_another(row, seed) for row in range(1, self.n_envs)]
-            if any(env.unwrapped is first.unwrapped for env in envs[1:]):
+            if any(innermost(env) is innermost(first) for env in envs[1:]):
                 raise SettingError(
                     "env: the factory gave the same env twice; it must make a new one"
                 )

@@ -16,8 +16,8 @@ class EnvSettings(Settings):
     """Settings of the envs.
 
     Args:
-        env: A Gymnasium id, a class, a factory or an instance; of an `Env` or a `VectorEnv`. Or
-            `dq.Spaces`, if you play the env yourself with `ask` and `tell`.
+        env: A Gymnasium id, a class, a factory or an instance; of an `Env`, a `VectorEnv` or a
+            PettingZoo game. Or `dq.Spaces`, if you play the env yourself with `ask` and `tell`.
         env_kwargs: Arguments for the id, class or factory.
         wrappers: Functions from env to env, innermost first; or `time_limit`, `noop_start`.
         preprocess: Observation steps, saved with the policy. Atari ids get the usual ones.

@@ -11,8 +11,9 @@ from gymnasium.vector import VectorEnv
 
 from dqnkit.envs import atari
 from dqnkit.envs.contract import NotAnEnv, old_api_faults
-from dqnkit.envs.layers import LIBRARIES, layers, time_limit
+from dqnkit.envs.layers import LIBRARIES, is_pettingzoo, layers, time_limit
 from dqnkit.envs.lifecycle.copying import Portable, copy_env, copy_with
+from dqnkit.envs.turns import Turns, is_game_id, make_game
 from dqnkit.envs.wrappers import FrameSkip, Wrapper
 from dqnkit.errors import EnvError, SettingError, require
 from dqnkit.spaces.preprocess import MaxPool, Skip
@@ -67,7 +68,9 @@ class EnvSource:
                 raise SettingError("env_kwargs cannot change an env that is already made")
             env = self.env if original else copy_env(self.env)
         elif isinstance(self.env, str):
-            env = self._make_registered(self.kwargs | extra_kwargs)
+            kwargs = self.kwargs | extra_kwargs
+            is_game = is_game_id(self.env)
+            env = make_game(self.env, kwargs) if is_game else self._make_registered(kwargs)
         elif callable(self.env):
             try:
                 env = self.env(**self.kwargs | extra_kwargs)
@@ -78,7 +81,7 @@ class EnvSource:
             raise SettingError(f"env must be an id, a class, a factory or an env, not {self.env!r}")
         if atari.is_vector(getattr(env, "unwrapped", None)):
             return atari.with_raw_scores(env)
-        if not isinstance(env, VectorEnv):
+        if not (isinstance(env, VectorEnv) or is_pettingzoo(env)):
             spaces = (getattr(env, name, None) for name in ("observation_space", "action_space"))
             if not isinstance(env, gym.Env) or not all(isinstance(s, gym.Space) for s in spaces):
                 raise NotAnEnv("; ".join(old_api_faults(env)))
@@ -89,13 +92,16 @@ class EnvSource:
         max_pool = any(isinstance(step, MaxPool) for step in self.preprocess)
         if max_pool and skip < 2:
             raise SettingError("preprocess: max_pool needs a skip of 2 or more")
+        if is_pettingzoo(env) and (skip or any(isinstance(w, Wrapper) for w in self.wrappers)):
+            name = "preprocess: skip" if skip else "wrappers: a built-in wrapper"
+            raise SettingError(f"{name} is for Gymnasium envs, not for a PettingZoo game")
         if isinstance(env, VectorEnv) and skip:
             raise SettingError("preprocess: skip needs single envs, not a VectorEnv")
         if skip and not any(isinstance(layer, FrameSkip) for layer in layers(env)):
             env = _skipping(env, skip, max_pool)
         for wrapper in self.wrappers:
             env = wrapper(env)
-        return env
+        return Turns(env) if is_pettingzoo(env) else env
 
     def can_batch(self) -> bool:
         """Whether this is a built-in game, unwrapped, which has a native vector env."""

@@ -50,13 +50,13 @@ class LearnerSettings(Settings):
     """The network, and how one update changes it.
 
     Args:
-        network: `mlp`, `nature`, `small`, `impala`, an `nn.Module` or a factory.
+        network: `mlp`, `nature`, `small`, `board`, `impala`, an `nn.Module` or a factory.
             Default: by the space.
         hidden: Widths of the hidden layers. Default: 128, 128 in an MLP.
         double: Let the online network pick the next action.
         dueling: Give the head a state value. Default: on for built-in networks.
         noisy: Explore with noisy layers. Usually goes with `epsilon=0`.
-        layer_norm: Normalise each hidden layer. Default: on for `mlp` and `small`.
+        layer_norm: Normalise each hidden layer. Default: on for built-in networks but `nature`.
         rule: `Scalar`, `Categorical`, `Quantile`, `Implicit`, `Loss` or your own `Rule`.
         munchausen: Widen the gap between the best action and the rest. True, or a `Munchausen`.
         optimizer: `Adam`, `RMSProp`, or any torch optimiser by name, class or factory.

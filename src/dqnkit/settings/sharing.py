@@ -5,6 +5,7 @@ from typing import Any
 
 import gymnasium as gym
 
+from dqnkit.settings import opponents
 from dqnkit.settings.describe import USER_CODE
 
 _PUBLIC_PACKAGES = ("gymnasium", "ale_py", "dqnkit")  # their envs take names of maps and modes
@@ -14,7 +15,11 @@ def shareable(settings: dict[str, Any]) -> dict[str, Any]:
     """An agent's described settings. What is left out is marked as its author's to supply."""
     kwargs = settings["env_kwargs"]
     hidden = {name: {USER_CODE: "hidden"} for name in private_arguments(settings["env"], kwargs)}
-    return settings | {"env_kwargs": kwargs and kwargs | hidden, "start_from": None}
+    players = {
+        name: opponents.with_paths(settings[name], lambda path: {USER_CODE: "hidden"})
+        for name in opponents.SETTINGS
+    }
+    return settings | players | {"env_kwargs": kwargs and kwargs | hidden, "start_from": None}
 
 
 def private_arguments(env: object, kwargs: Mapping[str, Any] | None) -> list[str]:

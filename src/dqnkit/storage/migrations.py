@@ -35,6 +35,10 @@ def from_format_1(tree: Tree) -> Tree:
             "random_shift": 0,
         }  # fmt: skip
     tree["settings"] |= {"start_from": None, "eval_env": None, "break_loops": False}
+    tree["settings"] |= {
+        "opponents": ["self", "past"], "eval_opponents": ["random"], "past_selves": 10,
+        "snapshot_every": 10_000, "random_openings": 0.75,
+    }  # fmt: skip
     tree["statistics"] = {}
     if "method" in tree:
         old = {name: tree.pop(name) for name in ("method", "loop", "budget")}

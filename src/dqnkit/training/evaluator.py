@@ -22,6 +22,9 @@ from dqnkit.settings.validation import Count, Whole, convert
 from dqnkit.spaces.actions import Actions
 from dqnkit.spaces.encoding import Encoder
 from dqnkit.training.evaluation import MAX_EPISODE_STEPS, Evaluation, Limits, play
+from dqnkit.training.games.evaluation import League
+from dqnkit.training.games.matches import Match
+from dqnkit.training.games.seats import is_game
 from dqnkit.training.players import ByFunction, Greedy, Player
 
 MAX_CONSTANT_BASELINES = 18
@@ -29,7 +32,7 @@ MAX_CONSTANT_BASELINES = 18
 
 @dataclass
 class Evaluator:
-    """`statistics` are those of a policy that has no `envs`."""
+    """`statistics` are those of a policy that has no `envs`. The `league` is for games."""
 
     encoder: Encoder
     actions: Actions
@@ -38,6 +41,7 @@ class Evaluator:
     envs: EnvManager | None = None
     statistics: Numbers = field(default_factory=dict)
     breaks_loops: bool = False
+    league: League = field(default_factory=League)
 
     def __call__(
         self,
@@ -67,10 +71,16 @@ class Evaluator:
             max_steps = convert(max_steps, Count, "max_steps")
         most = 1 if player.has_memory else episodes
         with own_randomness(seed), self._pool(env, most, seed) as (pool, limit, is_atari):
-            if player.has_memory and len(pool.batch.events) > 1:
-                raise SettingError("a player with a reset method needs a single env")
             limits = Limits(max_steps or max(MAX_EPISODE_STEPS, limit), limit, is_atari)
-            result = play(pool, self.encoder, player, episodes, limits, float(self.gamma))
+            if is_game(pool):
+                match = Match(pool, player, limits.max_steps, self.gamma, seed)
+                result: Evaluation = self.league.score(match, episodes)
+            elif player.has_memory and len(pool.batch.events) > 1:
+                raise SettingError("a player with a reset method needs a single env")
+            elif self.league.is_given:
+                raise SettingError("opponents are for a PettingZoo game, which this env is not")
+            else:
+                result = play(pool, self.encoder, player, episodes, limits, float(self.gamma))
         is_shaped = self.envs is not None and self.envs.shapes_evaluation
         return result if is_shaped else replace(result, obtained_q=np.nan)
 

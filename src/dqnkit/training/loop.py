@@ -36,21 +36,13 @@ class Loop:
 
     def _play(self, until: int, held: HeldSignals, each_episode: bool) -> Array:
         """Step for a while; with `each_episode`, only until episodes end, which it then gives."""
-        pool, core, episodes, board = self.pool, self.core, self.episodes, self.core.scoreboard
+        pool, board = self.pool, self.core.scoreboard
         try:
             if not pool.has_episodes:
                 pool.reset(self._env_seed())
-                core.observe(episodes)
+                self._begin()
                 pool.has_episodes = True
-            for _ in range(REPORT_EVERY):
-                pool.send(core.choose(episodes))
-                core.learn(board.steps + pool.live)  # the count once this step ends; workers go on
-                pool.receive()
-                finished = core.observe(episodes)
-                if finished is not None and each_episode:
-                    return finished
-                if board.steps >= until or held.caught:
-                    break
+            return self._steps(until, held, each_episode)
         except BaseException as error:
             when = f"at step {board.steps + pool.has_episodes}"
             pool.has_episodes = False
@@ -61,7 +53,33 @@ class Loop:
             raise
         finally:
             self.envs.note_attributes()
+
+    def _begin(self) -> None:
+        """Every env has just been reset."""
+        self.core.observe(self.episodes)
+
+    def _steps(self, until: int, held: HeldSignals, each_episode: bool) -> Array:
+        pool, core, episodes, board = self.pool, self.core, self.episodes, self.core.scoreboard
+        for _ in range(REPORT_EVERY):
+            pool.send(core.choose(episodes))
+            core.learn(board.steps + pool.live)  # the count once this step ends; workers go on
+            pool.receive()
+            finished = core.observe(episodes)
+            if finished is not None and each_episode:
+                return finished
+            if board.steps >= until or held.caught:
+                break
         return NO_EPISODES
+
+    def _episodes_state(self) -> dict[str, Any]:
+        return self.episodes.get_state()
+
+    def _resume(self, state: dict[str, Any]) -> int:
+        """Go on from `_episodes_state`, once the pool is restored. Gives how many were open."""
+        self.episodes.set_state(state)
+        if self.pool.has_episodes:
+            self.core.observe(self.episodes)
+        return int((self.episodes.totals[:, 1] > 0).sum())
 
     def _env_seed(self) -> int:
         """A lone env starts with the agent's own seed, as it would in a hand-written loop.
@@ -82,7 +100,7 @@ class Loop:
         lost = "open episodes are not saved, and will be cut on resume"
         return {
             "manager": manager,
-            "episodes": self.episodes.get_state(),
+            "episodes": self._episodes_state(),
             "batch": pool.batch.get_state() if pool.has_episodes else None,
             "envs": _savable(pool.get_state, lost) if pool.has_episodes else None,
         }
@@ -90,17 +108,13 @@ class Loop:
     def set_state(self, state: dict[str, Any]) -> None:
         manager, batch = env_state.unpacked(state["manager"]), state["batch"]
         self.envs.set_state(manager)
-        self.episodes.set_state(state["episodes"])
         envs = env_state.unpacked(state["envs"])
         saved = PoolState(numbers=manager["numbers"], batch=batch, envs=envs)
         cut = self.pool.set_state(saved, self._env_seed())
         self.envs.note_attributes()
         self.pool.has_episodes = batch is not None
-        if self.pool.has_episodes:
-            self.core.observe(self.episodes)
-        else:
-            cut = int((self.episodes.totals[:, 1] > 0).sum())
-        if cut:
+        were_open = self._resume(state["episodes"])
+        if cut := cut if self.pool.has_episodes else were_open:
             log.warning(
                 "%d open episode(s) could not be restored and were cut; the learner and its "
                 "replay are whole. An env with get_state() and set_state() resumes exactly.",

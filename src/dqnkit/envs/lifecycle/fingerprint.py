@@ -17,7 +17,7 @@ import numpy as np
 from gymnasium import Env
 from gymnasium.vector import VectorEnv
 
-from dqnkit.envs.layers import UNWRAPPED, is_library, named_layers
+from dqnkit.envs.layers import UNWRAPPED, is_library, is_pettingzoo, named_layers
 from dqnkit.envs.lifecycle import code
 from dqnkit.envs.lifecycle.attributes import NotPlain, plain
 from dqnkit.errors import SettingError
@@ -70,7 +70,7 @@ class Fingerprint:
             found.hashes[f"{label}'s {_PYTHON}"] = _code_hash(part)
         tables = _tables(parts[UNWRAPPED]).items()
         found.hashes = {k: v for k, v in tables if k not in found.numbers} | found.hashes
-        if not isinstance(factory, Env | VectorEnv):
+        if not (isinstance(factory, Env | VectorEnv) or is_pettingzoo(factory)):
             found.recipe = _hash(factory)
         if isinstance(factory, functools.partial):
             found._add(UNWRAPPED, _arguments(factory))
@@ -78,8 +78,13 @@ class Fingerprint:
             found.hashes[f"the factory's {_PYTHON}"] = _code_hash(factory)
             given = _arguments(factory).items()
             found.hashes |= {f"the factory's {k}": _hash(v) for k, v in given if _is_setting(v)}
-        found.hashes["eval_env"] = _hash(type(eval_env) if isinstance(eval_env, Env) else eval_env)
+        is_instance = isinstance(eval_env, Env) or is_pettingzoo(eval_env)
+        found.note("eval_env", type(eval_env) if is_instance else eval_env)
         return found
+
+    def note(self, label: str, value: object) -> None:
+        """Add something that scores depend on."""
+        self.hashes[label] = _hash(value)
 
     def without(self, labels: Collection[str]) -> "Fingerprint":
         """Leave out attributes that have changed in training, as a curriculum's do."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from dqnkit.envs.layers import UNWRAPPED
+from dqnkit.envs.layers import UNWRAPPED, innermost
 from dqnkit.envs.lifecycle import attributes, code, statistics
 from dqnkit.envs.lifecycle.attributes import Baseline, Change, Numbers
 from dqnkit.envs.lifecycle.copying import (
@@ -127,7 +127,7 @@ class TrainingEnv:
 
     def _make_spare(self) -> Any:
         env = make_beside(self.source.make, self.log_paths())
-        if env.unwrapped is self.env.unwrapped:
+        if innermost(env) is innermost(self.env):
             raise NotCopyable from ValueError("the factory gave the same env twice")
         stop_recording(env)
         for name, value in self._assigned.items():

@@ -1,0 +1,1 @@
+"""Games of two players or more: self-play, and matches against fixed opponents."""
