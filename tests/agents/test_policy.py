@@ -17,8 +17,8 @@ from dqnkit.spaces.encoding import Encoder
 class Echo:
     """Gives the stack as the Q-values, and remembers it."""
 
-    def q_values(self, stacks):
-        self.last = stacks.view(np.float32).copy()
+    def q_values(self, actor):
+        self.last = actor.stacks.view(np.float32).copy()
         return self.last
 
 
