@@ -11,7 +11,8 @@ import pytest
 from dqnkit.cli.games import play
 from dqnkit.envs.games import GAMES
 from dqnkit.envs.games.adapters import GameEnv
-from dqnkit.errors import SettingError
+from dqnkit.errors import FileError, SettingError
+from dqnkit.storage.datasets.dataset import Dataset
 from dqnkit.viewer.window import NoDisplay, Window
 
 pygame = pytest.importorskip("pygame")
@@ -104,6 +105,18 @@ def test_flappy_waits_for_the_first_flap_then_falls(person, capsys):
     first, *rest = person("dqnkit/Flappy-v0", ["key space"], episodes=1)
     assert (first, rest) == (1, [0] * 48)  # y = 240 - 7n + n(n - 1) / 4 passes 480 at n = 49
     assert "Episode 1: 0\n" in capsys.readouterr().out
+
+
+def test_recorded_games_have_the_agents_steps_and_add_up(person, tmp_path):
+    file, env = tmp_path / "games.safetensors", gym.make(GAMES["flappy"])
+    for _ in range(2):
+        taken = person("flappy", ["key space"], episodes=1, seed=3, record=file)
+    replayed = [env.reset(seed=3)[0], *(env.step(action)[0] for action in list(taken))]
+    _, second = Dataset.read(file)
+    assert (second["actions"].tolist(), second["terminated"]) == ([1, 0, 0, 0, 0], True)
+    np.testing.assert_array_equal(second["observations"], replayed)
+    with pytest.raises(FileError, match="another game"):
+        play("grid", record=file)
 
 
 def test_banana_drives_while_a_key_is_held(person):

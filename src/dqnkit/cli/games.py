@@ -1,6 +1,7 @@
 """The `play` and `check-env` commands."""
 
 import itertools
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -27,37 +28,63 @@ def play(
     game: Annotated[str, typer.Argument(help="grid, flappy or banana.")],
     episodes: Annotated[int | None, typer.Option(min=1, help="Stop after this many.")] = None,
     seed: Annotated[int | None, typer.Option(min=0, help="Fixes the boards.")] = None,
+    record: Annotated[
+        Path | None, typer.Option(help="Add the games to this .safetensors dataset.")
+    ] = None,
 ) -> None:
     """Play a built-in game with the keyboard."""
     import gymnasium as gym
 
     from dqnkit.envs.games import GAMES
+    from dqnkit.storage.datasets.growing import GrowingFile
     from dqnkit.viewer.window import Window
 
     name = {id_: name for name, id_ in GAMES.items()}.get(game, game.lower())
     if name not in GAMES:
         raise SettingError(f"{game!r} is not a game to play; choose from {', '.join(GAMES)}")
-    env: Any = gym.make(GAMES[name], render_mode="rgb_array", frameskip=1)
+    # A recording has the agent's steps, which may span several frames.
+    env: Any = gym.make(GAMES[name], render_mode="rgb_array_list", frameskip=None if record else 1)
+    file = record and GrowingFile(record, env.observation_space, env.action_space)
     with Window(f"dqnkit: {name}", FPS[name]) as window:
         typer.echo(f"{HINTS[name]} Escape quits.")
-        for episode in itertools.islice(itertools.count(1), episodes):
-            env.reset(seed=seed if episode == 1 else None)
-            score, started, over = 0.0, False, False
-            while not over:
-                if not window.show(env.render()):
+        for number in itertools.islice(itertools.count(1), episodes):
+            obs, _ = env.reset(seed=seed if number == 1 else None)
+            episode: dict[str, Any] = {"observations": [obs], "actions": [], "rewards": []}
+            try:
+                if not _play_episode(name, env, window, episode):
                     return
-                if (action := _chosen_action(name, window, started)) is not None:
-                    _, reward, terminated, truncated, _ = env.step(action)
-                    score, started, over = score + float(reward), True, terminated or truncated
-            typer.echo(f"Episode {episode}: {score:g}")
-            last_frame = env.render()
-            if not all(window.show(last_frame) for _ in range(FPS[name] // 2)):
+            finally:
+                if file and episode["actions"]:
+                    file.add(episode)
+            typer.echo(f"Episode {number}: {sum(episode['rewards']):g}")
+            pictures = env.render()
+            if not all(map(window.show, pictures + pictures[-1:] * (FPS[name] // 2))):
                 return
 
 
-def _chosen_action(game: str, window: "Window", started: bool) -> int | None:
+def _play_episode(game: str, env: Any, window: "Window", episode: dict[str, Any]) -> bool:
+    """Adds each step to `episode`. False if the window was closed before its end."""
+    pictures = env.render()
+    while True:
+        keys = []
+        for picture in pictures:
+            if not window.show(picture):
+                return False
+            keys += window.pressed
+        keys += window.held if game == "banana" else []
+        if (action := _chosen_action(game, keys, bool(episode["actions"]))) is None:
+            del pictures[:-1]
+            continue
+        obs, reward, episode["terminated"], truncated, _ = env.step(action)
+        for name, value in (("observations", obs), ("rewards", reward), ("actions", action)):
+            episode[name].append(value)
+        if episode["terminated"] or truncated:
+            return True
+        pictures = env.render()
+
+
+def _chosen_action(game: str, keys: list[str], started: bool) -> int | None:
     """The latest key's action. With no key, a bird in flight glides and all else waits."""
-    keys = window.pressed + window.held if game == "banana" else window.pressed
     actions = [KEYS[game][key] for key in keys if key in KEYS[game]]
     if actions:
         return actions[-1]

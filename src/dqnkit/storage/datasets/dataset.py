@@ -98,9 +98,7 @@ class Dataset:
 
     def save(self, path: PathLike) -> None:
         """Write a `.safetensors` file for `read`. It replaces nothing but another dataset."""
-        file = Path(path)
-        if file.suffix.lower() != SUFFIX:
-            raise SettingError(f"{path} must end in {SUFFIX}; save_minari writes a folder")
+        require_suffix(file := Path(path).expanduser())
         if file.exists() and file.stat().st_size:
             with files.SavedFile(file) as saved:
                 if "dataset" not in saved.tree:
@@ -265,3 +263,8 @@ class Dataset:
 
     def _arrays(self) -> Iterator[Array]:
         return arrays_in(self._parts())
+
+
+def require_suffix(path: Path) -> None:
+    if path.suffix.lower() != SUFFIX:
+        raise SettingError(f"{path} must end in {SUFFIX}, as a saved dataset does")
