@@ -75,6 +75,11 @@ def dqnkit(task: Task, seed: int) -> float:
     return dq.DQN(task.make, seed=seed).learn(task.steps).evaluate(task.episodes).mean
 
 
+def budgeted(task: Task, seed: int) -> float:
+    agent = dq.DQN(task.make, budget=task.steps, seed=seed)
+    return agent.learn(task.steps).evaluate(task.episodes).mean
+
+
 def sb3(task: Task, seed: int) -> float:
     from stable_baselines3 import DQN
     from stable_baselines3.common.env_util import make_vec_env
@@ -86,7 +91,7 @@ def sb3(task: Task, seed: int) -> float:
 
 
 def main() -> None:
-    libraries = {library.__name__: library for library in (dqnkit, sb3)}
+    libraries = {library.__name__: library for library in (dqnkit, budgeted, sb3)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", nargs="*", default=list(TASKS), help=", ".join(TASKS))
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])

@@ -64,7 +64,7 @@ def learning_on(agent: Any) -> Job:
 
 
 def from_config(steps: int) -> Job:
-    config = {"env": "CartPole-v1", "train": {"steps": steps}}
+    config = {"env": "CartPole-v1", "agent": {"budget": None}, "train": {"steps": steps}}
     return lambda: dq.run(config, out="run")
 
 
@@ -74,7 +74,7 @@ def command(*arguments: object) -> Job:
 
 
 def train_command(steps: int) -> Job:
-    Path("config.yaml").write_text("env: CartPole-v1")
+    Path("config.yaml").write_text("{env: CartPole-v1, agent: {budget: null}}")
     return command("train", "config.yaml", f"train.steps={steps}")
 
 

@@ -16,7 +16,7 @@ from dqnkit.experiments.config import parse_overrides
 SETTINGS = [
     "agent.hidden=[32]", "agent.n_step=3", "agent.replay={kind: prioritized, capacity: 5000}",
     "train.stop_at=null", "train.eval_every=500", "train.eval_episodes=1", "train.log_every=250",
-    "train.report=false",
+    "train.report=false", "agent.budget=null",
 ]  # fmt: skip
 
 

@@ -92,7 +92,10 @@ def test_a_bad_config_gets_one_line_that_names_the_cause(read, text, message):
         (["lr=1"], r"did you mean agent\.lr\?"),
         (["env.preprocess=[gray]"], r"env\.preprocess\[0\].* did you mean grey\?"),
         (["env.preprocess=[{crop: [1, 2]}]"], r"env\.preprocess\[0\]\.left is required"),
-        (["train.steps=500"], r"agent\.warmup \(1,000\) is not less than train\.steps \(500\)"),
+        (
+            ["train.steps=50", "agent.warmup=90"],
+            r"warmup \(90\) is not less than train\.steps \(50",
+        ),
         (["agent.replay.capacity=10"], r"batch_size \(64\) is larger than replay\.capacity \(10\)"),
         (["env.id=CartPol-v1"], "Did you mean: `CartPole`"),
         (["env.kwargs={colour: red}"], "colour"),

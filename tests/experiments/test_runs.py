@@ -30,7 +30,12 @@ ROOT = Path(__file__).parents[2]
 DQNKIT = [sys.executable, "-m", "dqnkit"]
 TINY = {
     "env": "CartPole-v1",
-    "agent": {"hidden": [8], "warmup": 50, "replay": {"kind": "prioritized", "capacity": 500}},
+    "agent": {
+        "hidden": [8],
+        "warmup": 50,
+        "budget": None,
+        "replay": {"kind": "prioritized", "capacity": 500},
+    },
     "train": {
         "steps": 600,
         "eval_every": 200,

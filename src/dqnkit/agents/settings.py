@@ -15,7 +15,7 @@ from dqnkit.learning.deep import DeepCore
 from dqnkit.learning.network import QNetwork
 from dqnkit.learning.settings import DeepSettings, TableSettings
 from dqnkit.learning.table import Table, TableCore
-from dqnkit.settings.validation import parameters
+from dqnkit.settings.validation import Count, parameters
 from dqnkit.spaces.actions import Actions
 from dqnkit.spaces.encoding import Encoder
 from dqnkit.spaces.pair import Spaces
@@ -53,9 +53,13 @@ class DQNSettings(DeepSettings, AgentSettings):
     Args:
         encoding: `auto` tells tables of numbers from images by their bounds, and keeps float64.
             `plain` goes by shape alone, in float32; your own network always gets that.
+        budget: The steps that you can afford. It chooses the warm-up, the updates per step, the
+            target's period, the schedules and the weight decay, where those are not given. In a
+            config it is `train.steps` unless you write it.
     """
 
     encoding: Literal["auto", "plain"] = "auto"
+    budget: Count | None = None
 
     def encoder(self, space: Space[Any], preprocess: Sequence[Any]) -> Encoder:
         """The `auto` encoder where it suits the network. `encoding` then says which it is."""

@@ -17,6 +17,7 @@ from dqnkit.envs.source import EnvSource
 from dqnkit.errors import SettingError, UntrustedCode
 from dqnkit.experiments import code, typos
 from dqnkit.experiments.shipped import shipped_configs
+from dqnkit.learning.budget import BUDGETED, settings_for
 from dqnkit.settings import variables, yaml_io
 from dqnkit.settings.describe import describe, has_user_code
 from dqnkit.settings.validation import (
@@ -50,7 +51,7 @@ class Train:
     """The `train` section. A run stops at the first limit that it reaches.
 
     Args:
-        steps: The budget of steps.
+        steps: The steps to train for. A new run also takes them as its `agent.budget`.
         episodes: A limit on training episodes.
         seconds: A limit on time, over all resumes.
         stop_at: A score that ends the run.
@@ -151,14 +152,19 @@ class Config:
         self, trust_code: bool = False, only: Iterable[str] | None = None
     ) -> dict[str, Any]:
         """The agent's keywords, or `only` some, with defaults filled in and code imported."""
-        declared = parameters(self.kind)
-        names = [name for name in (declared if only is None else only) if name in declared]
+        defaults = self._defaults()
+        names = [name for name in (defaults if only is None else only) if name in defaults]
         written = {name: self.settings[name] for name in names if name in self.settings}
         self.require_trust(written, trust_code)
-        return {name: declared[name].default for name in names} | {
+        return {name: defaults[name] for name in names} | {
             name: self._eval_env(value, trust_code) if name == "eval_env" else self._built(name)
             for name, value in written.items()
         }
+
+    def budgeted_keywords(self, budget: int | None, trust_code: bool = False) -> dict[str, Any]:
+        """Those that follow from the budget, with `budget` in place of `train.steps`."""
+        config = dataclasses.replace(self, settings={"budget": budget} | self.settings)
+        return config.keywords(trust_code, ["budget", *BUDGETED])
 
     def baseline_functions(self, trust_code: bool = False) -> dict[str, Callable[..., Any]]:
         """By name. Those that were given in Python are not in a run's config to be found."""
@@ -217,6 +223,17 @@ class Config:
         if needs and self.is_a_runs and not trust_code:
             raise UntrustedCode(f"{self.folder} needs its own code: {', '.join(needs)}")
 
+    def _defaults(self) -> dict[str, Any]:
+        """The value of each keyword if it is not written. Some follow from the budget."""
+        defaults = {name: each.default for name, each in parameters(self.kind).items()}
+        if "budget" not in defaults:
+            return defaults
+        budget = self.settings.get("budget", self.train.steps)
+        budget = convert(budget, Count | None, "agent.budget")
+        # A schedule that is written in part takes the rest from the budget's.
+        given = self.settings.keys() - {"lr", "epsilon"}
+        return defaults | settings_for(budget, given) | {"budget": budget}
+
     def _built(self, name: str) -> Any:
         path = paths_of(self.kind)[name]
         return self._converted(name, self._imported(name, self.settings[name], path))
@@ -250,7 +267,7 @@ class Config:
             and "kind" not in value
             and isinstance(declared.default, Component)
         ):
-            default, fields = describe(declared.default), parameters(type(declared.default))
+            default, fields = describe(self._defaults()[name]), parameters(type(declared.default))
             required = [key for key, field in fields.items() if field.default is field.empty]
             value = {key: default[key] for key in ["kind", *required]} | value
         return convert(value, declared.annotation, path)

@@ -1,5 +1,6 @@
 """One run: an agent trained from a config, with its folder, evaluations and checkpoints."""
 
+import functools
 import logging
 import math
 from collections.abc import Generator, Iterator, Mapping
@@ -72,6 +73,7 @@ class Run:
     ) -> None:
         self.config, self.train, self.resume = config, config.train, resume
         self.keywords = config.training_keywords(trust_code)
+        self._keywords_for = functools.partial(config.budgeted_keywords, trust_code=trust_code)
         if out is None and resume and config.is_a_runs and holds_run(config.folder):
             out = config.folder
         self.folder = default_folder(config.name, resume) if out is None else Path(out)
@@ -122,6 +124,8 @@ class Run:
                     raise SettingError(
                         f"agent.kind cannot change: it is {file.tree['kind']} in {checkpoint}"
                     )
+            if "budget" in before:  # so that more steps move no schedule
+                self.keywords |= self._keywords_for(before["budget"])
             self.agent = stack.enter_context(load(checkpoint, **self.keywords))
             log.info("resumed at step %d", self.agent.steps)
             for name, now in describe(self.agent.settings).items():

@@ -32,7 +32,7 @@ def from_format_1(tree: Tree) -> Tree:
     if tree["kind"] == "dqn":
         tree["settings"] |= {
             "encoding": "plain", "munchausen": False, "weight_decay": 0.0, "td_lambda": 1.0,
-            "random_shift": 0,
+            "random_shift": 0, "budget": None,
         }  # fmt: skip
     tree["settings"] |= {"start_from": None, "eval_env": None, "break_loops": False}
     tree["settings"] |= {
