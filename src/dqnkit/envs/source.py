@@ -13,7 +13,7 @@ from dqnkit.envs import atari
 from dqnkit.envs.contract import NotAnEnv, old_api_faults
 from dqnkit.envs.layers import LIBRARIES, is_pettingzoo, layers, time_limit
 from dqnkit.envs.lifecycle.copying import Portable, copy_env, copy_with
-from dqnkit.envs.turns import Turns, is_game_id, make_game
+from dqnkit.envs.turns import Turns, is_game_id, make_game, without_guards
 from dqnkit.envs.wrappers import FrameSkip, Wrapper
 from dqnkit.errors import EnvError, SettingError, require
 from dqnkit.spaces.preprocess import MaxPool, Skip
@@ -101,7 +101,9 @@ class EnvSource:
             env = _skipping(env, skip, max_pool)
         for wrapper in self.wrappers:
             env = wrapper(env)
-        return Turns(env) if is_pettingzoo(env) else env
+        if is_pettingzoo(env):
+            return Turns(env if self.is_instance else without_guards(env))
+        return env
 
     def can_batch(self) -> bool:
         """Whether this is a built-in game, unwrapped, which has a native vector env."""

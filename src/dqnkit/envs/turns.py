@@ -161,6 +161,20 @@ def make_game(name: str, kwargs: dict[str, Any]) -> Any:
         raise SettingError(f"the env's kwargs do not fit {name}: {error}") from error
 
 
+def without_guards(game: Any) -> Any:
+    """PettingZoo's wrappers that catch illegal moves and calls, of which we make none, take longer
+    than a small game itself."""
+    from pettingzoo.utils import (
+        AssertOutOfBoundsWrapper,
+        OrderEnforcingWrapper,
+        TerminateIllegalWrapper,
+    )
+
+    while type(game) in (OrderEnforcingWrapper, AssertOutOfBoundsWrapper, TerminateIllegalWrapper):
+        game = game.env
+    return game
+
+
 def _allows_some(mask: Any) -> bool:
     is_by_dimension = isinstance(mask, tuple) and np.ndim(mask[0])
     return all(map(np.any, mask)) if is_by_dimension else bool(np.any(mask))

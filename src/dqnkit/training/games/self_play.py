@@ -86,7 +86,7 @@ class SelfPlay(Loop):
         if isinstance(opponent, str):
             pool = [] if opponent == SELF else self.past.members
             opponent = pool[int(member * len(pool))] if pool else None
-        opening = 1 + int(length**2 * self.usual_length) if opens < self.random_openings else 0
+        opening = 1 + int(length * self.usual_length) if opens < self.random_openings else 0
         game.deal(board, opponent, int(seat * len(game.learners)), opening)
 
     def _take_snapshot(self) -> None:
