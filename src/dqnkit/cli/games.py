@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from dqnkit.cli.runs import Overrides, TrustCode, open_policy
 from dqnkit.errors import SettingError
 
 if TYPE_CHECKING:
@@ -25,23 +26,45 @@ FPS = {"grid": 60, "flappy": 60, "banana": 50}
 
 
 def play(
-    game: Annotated[str, typer.Argument(help="grid, flappy or banana.")],
+    game: Annotated[str, typer.Argument(help="grid, flappy or banana; or a run of self-play.")],
+    overrides: Overrides = None,
     episodes: Annotated[int | None, typer.Option(min=1, help="Stop after this many.")] = None,
     seed: Annotated[int | None, typer.Option(min=0, help="Fixes the boards.")] = None,
     record: Annotated[
         Path | None, typer.Option(help="Add the games to this .safetensors dataset.")
     ] = None,
+    seat: Annotated[
+        str | None, typer.Option(help="Yours against a run: a name, or 1, 2... Default: by turns.")
+    ] = None,
+    trust_code: TrustCode = False,
 ) -> None:
-    """Play a built-in game with the keyboard."""
+    """Play a built-in game with the keyboard, or play against a run's agent in the terminal."""
+    from dqnkit.envs.games import GAMES
+
+    name = {id_: name for name, id_ in GAMES.items()}.get(game, game.lower())
+    if name in GAMES:
+        if seat or overrides:
+            raise SettingError(f"--seat and overrides are for playing a run, not for {name}")
+        _play_built_in(name, episodes, seed, record)
+    elif not Path(game).exists():
+        raise SettingError(
+            f"{game!r} is not a game to play; choose from {', '.join(GAMES)}, or name a run"
+        )
+    elif record:
+        raise SettingError("--record is for the built-in games, not for playing a run")
+    else:
+        from dqnkit.experiments.versus import play_against
+
+        play_against(open_policy(game, overrides, trust_code), seat, episodes, seed, typer.echo)
+
+
+def _play_built_in(name: str, episodes: int | None, seed: int | None, record: Path | None) -> None:
     import gymnasium as gym
 
     from dqnkit.envs.games import GAMES
     from dqnkit.storage.datasets.growing import GrowingFile
     from dqnkit.viewer.window import Window
 
-    name = {id_: name for name, id_ in GAMES.items()}.get(game, game.lower())
-    if name not in GAMES:
-        raise SettingError(f"{game!r} is not a game to play; choose from {', '.join(GAMES)}")
     # A recording has the agent's steps, which may span several frames.
     env: Any = gym.make(GAMES[name], render_mode="rgb_array_list", frameskip=None if record else 1)
     file = record and GrowingFile(record, env.observation_space, env.action_space)
@@ -92,7 +115,7 @@ def _chosen_action(game: str, keys: list[str], started: bool) -> int | None:
 
 
 def check_env(
-    env: Annotated[str, typer.Argument(help="A Gymnasium id, module:Class or file.py:Class.")],
+    env: Annotated[str, typer.Argument(help="An env's id, module:Class or file.py:Class.")],
     episodes: Annotated[int, typer.Option(min=1, help="Random episodes to play, at most.")] = 50,
     max_steps: Annotated[int, typer.Option(min=1, help="An episode must end by then.")] = 10_000,
     seed: Annotated[int, typer.Option(min=0)] = 0,

@@ -61,6 +61,8 @@ def evaluate(
     trust_code: TrustCode = False,
 ) -> None:
     """Score a run's best policy."""
+    from dqnkit.training.games.evaluation import GameEvaluation
+
     saved = open_policy(run, overrides, trust_code)
     policy, functions = saved.policy(), saved.baseline_functions() if baselines else {}
     with closing(saved.evaluator()) as evaluator:
@@ -78,8 +80,13 @@ def evaluate(
         scores |= {"steps": saved.steps, "baselines": {name: r.mean for name, r in others.items()}}
         typer.echo(json.dumps(scores))
         return
-    typer.echo(f"{saved.file}, at step {saved.steps:,}, over {episodes:,} episodes")
-    typer.echo(_table({"agent": result} | others))
+    typer.echo(f"{saved.file}, at step {saved.steps:,}, over {len(result.returns):,} episodes")
+    if isinstance(result, GameEvaluation):
+        typer.echo(result.table())
+        for name, other in others.items():
+            typer.echo(f"{name} would score {other.mean:.1%}")
+    else:
+        typer.echo(_table({"agent": result} | others))
 
 
 def _table(results: "dict[str, Evaluation]") -> str:

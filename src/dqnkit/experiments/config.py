@@ -18,7 +18,7 @@ from dqnkit.errors import SettingError, UntrustedCode
 from dqnkit.experiments import code, typos
 from dqnkit.experiments.shipped import shipped_configs
 from dqnkit.learning.budget import BUDGETED, settings_for
-from dqnkit.settings import variables, yaml_io
+from dqnkit.settings import opponents, variables, yaml_io
 from dqnkit.settings.describe import describe, has_user_code
 from dqnkit.settings.validation import (
     Component,
@@ -55,8 +55,8 @@ class Train:
         episodes: A limit on training episodes.
         seconds: A limit on time, over all resumes.
         stop_at: A score that ends the run.
-        stop_on: What must reach `stop_at`: an `evaluation`, or the mean of the last 100
-            `training` episodes.
+        stop_on: What must reach `stop_at`: an `evaluation`, the mean of the last 100 `training`
+            episodes, or in a game the `rating`.
         eval_every: Steps between evaluations, which keep the best policy; null makes none.
         eval_episodes: Episodes in an evaluation.
         log_every: Steps between rows of `metrics.csv`. Default: a 200th of `steps`.
@@ -69,7 +69,7 @@ class Train:
     episodes: Count | None = None
     seconds: Positive | None = None
     stop_at: float | None = None
-    stop_on: Literal["evaluation", "training"] = "evaluation"
+    stop_on: Literal["evaluation", "training", "rating"] = "evaluation"
     eval_every: Count | None = 10_000
     eval_episodes: Count = 10
     log_every: Count | None = None
@@ -139,6 +139,10 @@ class Config:
         if isinstance(source := settings.get("start_from"), str | os.PathLike):
             found = code.located(os.fspath(source), folder)  # a resumed run does not need it
             settings["start_from"] = str(found or (folder / source).resolve())
+        for key in settings.keys() & opponents.SETTINGS:
+            settings[key] = opponents.with_paths(
+                settings[key], lambda path: str(code.located(path, folder) or path)
+            )
         train = Train(**check(Train, _section(data.get("train"), "train"), "train."))
         reference = convert(data.get("reference") or {}, dict[str, float], "reference")
         baselines = code.anchored("baselines", _baselines(data.get("baselines")), folder)
@@ -201,6 +205,8 @@ class Config:
         def plain(name: str, value: Any) -> Any:
             if folder and name == "start_from" and value:
                 return code.as_seen_from(folder, value)
+            if folder and name in opponents.SETTINGS:
+                value = opponents.with_paths(value, functools.partial(code.as_seen_from, folder))
             return code.relative(name, describe(value), folder) if folder else describe(value)
 
         data: dict[str, Any] = {"seed": None, "env": {}, "agent": {"kind": self.kind.kind}}

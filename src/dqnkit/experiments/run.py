@@ -37,6 +37,7 @@ from dqnkit.storage.run_folder import (
     require_disk,
 )
 from dqnkit.storage.tables import INFO, Row
+from dqnkit.training.games.evaluation import GameEvaluation
 
 log = logging.getLogger("dqnkit")
 YIELD_SECONDS = 0.2
@@ -51,6 +52,7 @@ class RunState:
     seconds: float = 0.0
     evaluated: int = 0  # the step of the last evaluation
     score: float | None = None  # and its mean
+    rating: float | None = None  # and in a game, its rating
     logged: int = 0
     logged_seconds: float = 0.0
     logged_actions: list[int] = field(default_factory=list)
@@ -137,6 +139,7 @@ class Run:
             if self.resume:
                 log.warning("%s has no checkpoint yet, so the run starts at step 0", self.folder)
             self.agent = stack.enter_context(self.config.kind(**self.keywords))
+        self._check_stop_on()
         if self.agent.task_was_edited:
             self._set_old_scores_aside()
         if self.resume and (best := newest(self.folder / BEST)).exists():
@@ -152,6 +155,17 @@ class Run:
         self._checkpoint_at = self.state.seconds + self._checkpoint_period(0)
         if not checkpoint.exists():
             self._checkpoint()
+
+    def _check_stop_on(self) -> None:
+        train, is_game = self.train, bool(self.agent.envs and self.agent.envs.is_game)
+        if train.stop_on == "rating" and not is_game:
+            raise SettingError("train.stop_on: only self-play on a PettingZoo game has a rating")
+        by_training = train.stop_on == "training" or not train.eval_every
+        if is_game and train.stop_at is not None and by_training:
+            raise SettingError(
+                "train.stop_at: a self-play return says nothing, so a game needs eval_every, and "
+                "stop_on must be evaluation or rating"
+            )
 
     def _set_old_scores_aside(self) -> None:
         """They were earned on another task."""
@@ -201,7 +215,7 @@ class Run:
     def _limit_reached(self) -> str | None:
         train, board = self.train, self.agent.scoreboard
         if train.stop_at is not None:
-            score = self.state.score
+            score = self.state.rating if train.stop_on == "rating" else self.state.score
             if train.stop_on == "training" or not train.eval_every:
                 score = board.mean_return if board.whole_episodes >= WINDOW else None
             if score is not None and score >= train.stop_at:
@@ -240,6 +254,9 @@ class Run:
         if self._held.caught:
             return
         self.state.evaluated, self.state.score = agent.steps, result.mean
+        notes = []
+        if isinstance(result, GameEvaluation):
+            self.state.rating, notes = result.rating, result.summary()
         if is_best := self.best is None or result.mean >= self.best:
             with self._unless_in_use():
                 tree = saving.policy_tree(agent) | {"score": result.mean}
@@ -248,7 +265,7 @@ class Run:
         row = {"step": agent.steps, "seconds": round(self.seconds, 3)}
         row |= {name: getattr(result, name) for name in TABLES["evaluations"][2:]}
         self._files.record("evaluations", row | _info_cells(result.info))
-        notes = ["best so far"] * is_best + result.warnings
+        notes += ["best so far"] * is_best + result.warnings
         log.info(
             "step %s: evaluation %g%s",
             f"{agent.steps:,}",

@@ -9,6 +9,7 @@ from typing import Any
 from dqnkit.agents.agent import PathLike
 from dqnkit.agents.kinds import AGENTS
 from dqnkit.agents.loading import is_code, load_policy
+from dqnkit.agents.opponents import fixed_opponents
 from dqnkit.agents.policy import Policy
 from dqnkit.agents.saving import find
 from dqnkit.envs.manager import EnvManager
@@ -19,6 +20,7 @@ from dqnkit.settings.validation import suggest
 from dqnkit.storage.files import SavedFile
 from dqnkit.storage.run_folder import BEST, CHECKPOINT, CONFIG
 from dqnkit.training.evaluator import Evaluator
+from dqnkit.training.games.evaluation import League
 
 log = logging.getLogger("dqnkit")
 _SHIPPED = Path(__file__).parents[1] / "policies"
@@ -26,6 +28,7 @@ _SHIPPED = Path(__file__).parents[1] / "policies"
 OVERRIDABLE = (
     "env.id", "env.kwargs", "env.wrappers", "env.preprocess", "env.reward", "agent.network",
     "agent.rule", "agent.n_envs", "agent.workers", "baselines", "eval_env",
+    "agent.eval_opponents",
 )  # fmt: skip
 
 
@@ -76,13 +79,18 @@ class SavedPolicy:
         try:
             _require_fit(policy, envs)
             envs.start_for_scoring(policy.statistics)
+            written = self.settings | self._supplied(["eval_opponents"])
+            spaces = (envs.encoder.space, envs.actions.space)
+            opponents = fixed_opponents(written["eval_opponents"], spaces, "agent.eval_opponents")
         except BaseException:
             envs.close()
             raise
         gamma, seed = self.settings["gamma"], self.settings["seed"]
         return Evaluator(
-            envs.encoder, envs.actions, gamma, seed, envs, breaks_loops=self.settings["break_loops"]
-        )
+            envs.encoder, envs.actions, gamma, seed, envs,
+            breaks_loops=self.settings["break_loops"],
+            league=League(opponents, is_given="agent.eval_opponents" in self.overrides),
+        )  # fmt: skip
 
     def baseline_functions(self) -> dict[str, Callable[..., Any]]:
         run = self._runs_config()

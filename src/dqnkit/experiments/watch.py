@@ -13,6 +13,7 @@ from gymnasium.vector import VectorEnv
 from dqnkit.envs import atari
 from dqnkit.envs.manager import source_of
 from dqnkit.envs.masks import MaskReader
+from dqnkit.envs.turns import Turns
 from dqnkit.errors import EnvError, MissingExtra
 from dqnkit.experiments.saved import SavedPolicy
 from dqnkit.kernels import Array, derived_seed
@@ -96,6 +97,9 @@ def _rendering_env(saved: SavedPolicy) -> Any:
     if isinstance(env, VectorEnv):
         env.close()
         raise EnvError("watch needs a single env, and this run's is a VectorEnv")
+    if isinstance(env, Turns):
+        env.close()
+        raise EnvError("watch shows one player; to see a self-play agent, run dqnkit play on it")
     if "rgb_array_list" in env.metadata.get("render_modes", ()) and env.render_mode:
         env.close()
         return source.make(render_mode="rgb_array_list")  # smooth, where a step is many frames

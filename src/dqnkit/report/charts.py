@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from dqnkit.kernels import Array
+from dqnkit.report.games import KINDS, is_result, pairings
 from dqnkit.report.groups import Group
 from dqnkit.report.statistics import curve
 from dqnkit.storage.tables import INFO
@@ -50,10 +51,23 @@ def charts(groups: Sequence[Group]) -> dict[str, Chart]:
         )
         for name in [name for name in names if _is_telling(groups, name)][:MAX_INFO_CHARTS]
     }
-    return {
+    results = {
+        pairing: _chart(
+            f"{_plain(pairing)}: wins (solid), draws (dashed), losses (dotted)",
+            [
+                trace
+                for kind, column, dash in zip(KINDS, columns, ("solid", "dash", "dot"), strict=True)
+                for trace in lines("evaluations", column, note=kind, dash=dash)
+            ],
+            tickformat=".0%",
+        )
+        for pairing, columns in pairings(groups).items()
+    }
+    found = {
         "returns": _chart("Training return", returns("step")),
         "evaluations": _chart("Evaluation score", evaluations + _known_scores(groups)),
         **infos,
+        **results,
         "returns_by_time": _chart("Training return against time", returns("seconds"), "seconds"),
         "q": _chart("First Q-value: predicted (solid) and obtained (dotted)", q),
         "loss": _chart("Loss", lines("metrics", "loss"), type="log", minorloglabels="complete"),
@@ -61,13 +75,17 @@ def charts(groups: Sequence[Group]) -> dict[str, Chart]:
         "actions": _actions(groups),
         "speed": _chart("Steps a second", lines("metrics", "steps_per_second"), rangemode="tozero"),
     }
+    if results:  # a return in self-play says nothing
+        del found["returns"], found["returns_by_time"]
+    return found
 
 
 def info_columns(groups: Sequence[Group], *tables: str) -> list[str]:
     """The columns that come from episodes' last `info`. Those about success are first."""
     runs = [run for group in groups for run in group.runs]
     names = dict.fromkeys(name for table in tables for run in runs for name in getattr(run, table))
-    return sorted((n for n in names if n.startswith(INFO)), key=lambda n: "success" not in n)
+    infos = (name for name in names if name.startswith(INFO) and not is_result(name))
+    return sorted(infos, key=lambda n: "success" not in n)
 
 
 def colour(index: int) -> str:

@@ -11,6 +11,7 @@ import numpy as np
 
 from dqnkit.errors import FileError
 from dqnkit.report.charts import SHOWN, charts, colour, info_columns, known_scores
+from dqnkit.report.games import KINDS, pairings
 from dqnkit.report.groups import Group, as_text, group, mean_last, number
 from dqnkit.report.records import Metric, Places, Record, read
 from dqnkit.report.shown import short_names, shown_settings
@@ -70,6 +71,7 @@ def _section(env: str, groups: Sequence[Group], metric: Metric) -> str:
         "section",
         _tag("h2", env),
         _ranking(groups, metric),
+        *_results(groups),
         *known,
         _Html('<div class="charts"></div>'),
         _tag("details", _tag("summary", "Every run"), _runs(groups)),
@@ -101,6 +103,16 @@ def _ranking(groups: Sequence[Group], metric: Metric) -> _Html:
         for index, each in enumerate(groups)
     ]
     return _table(titles, rows)
+
+
+def _results(groups: Sequence[Group]) -> list[_Html]:
+    """In a game, the shares of wins, draws and losses in the last evaluations."""
+    rows = [
+        (str(index + 1), pairing, *(f"{_final(each.runs, name):.1%}" for name in columns))
+        for index, each in enumerate(groups)
+        for pairing, columns in pairings([each]).items()
+    ]
+    return [_table(("config", "final evaluation", *KINDS), rows)] if rows else []
 
 
 def _final(runs: Sequence[Record], column: str) -> float:

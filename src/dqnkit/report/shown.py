@@ -8,6 +8,7 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from dqnkit.report.records import Record, flattened
+from dqnkit.settings import opponents
 from dqnkit.settings.imports import is_import_path
 from dqnkit.settings.sharing import private_arguments, texts_in
 
@@ -41,6 +42,8 @@ class _Hider:
     def config(self, node: Any, folder: Path, key: str = "") -> Any:
         if key == "start_from" and node:
             return self._hidden(key, (folder / str(node)).resolve())
+        if key in opponents.SETTINGS:
+            node = opponents.with_paths(node, lambda at: self._hidden(key, (folder / at).resolve()))
         if isinstance(node, list):
             return [self.config(item, folder) for item in node]
         if not isinstance(node, dict):

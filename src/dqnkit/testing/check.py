@@ -9,12 +9,14 @@ import gymnasium as gym
 from dqnkit.envs.contract import NotAnEnv, old_api_faults
 from dqnkit.envs.manager import source_of
 from dqnkit.envs.source import EnvSource
+from dqnkit.envs.turns import BrokenGame, Turns
 from dqnkit.errors import DqnkitError, SettingError
 from dqnkit.settings.validation import Count, Whole, convert, suggest
 from dqnkit.testing.compare import difference, snapshot
 from dqnkit.testing.contract import StepChecker, gymnasium_problem
 from dqnkit.testing.episodes import MAX_STEPS, Episode, NotAStep, Step, run
 from dqnkit.testing.faults import CHECKS, EnvFaults, Fault, crash, moment
+from dqnkit.testing.games import Payments
 from dqnkit.testing.replays import Replays
 
 HELD_ACTIONS, HELD_STEPS = 8, 500  # holding one action down reaches edges that random play misses
@@ -36,6 +38,7 @@ def check_env(
     """Raise `EnvFaults`, an AssertionError, with each fault of `env`, its fix and its actions.
 
     `env` is an id, a class, a factory or an instance, and the last four keywords are the agent's.
+    In a PettingZoo game, a step is one seat's turn.
     Up to `episodes` random episodes are played, fewer once they add up to `max_steps`; one that
     lasts that long is a fault. `skip` names checks to leave out. `vector(num_envs)` makes a vector
     env that must agree with `env`; a registered one is found without it.
@@ -72,6 +75,9 @@ def _faults(
     except NotAnEnv as error:
         yield Fault("api", str(error))
         return
+    except BrokenGame as error:
+        yield Fault("turns", str(error))
+        return
     if isinstance(env, gym.vector.VectorEnv):
         raise SettingError("check_env takes one env; pass its vector env as vector=")
     with closing(env):
@@ -83,7 +89,9 @@ def _faults(
         except DqnkitError as error:
             yield Fault("spaces", str(error))
             return
-        if problem := gymnasium_problem(env, checker.actions, seed):
+        if not isinstance(env, Turns) and (
+            problem := gymnasium_problem(env, checker.actions, seed)
+        ):
             yield Fault("gymnasium", problem)
 
     with closing(source.make()) as env:
@@ -101,6 +109,9 @@ class _Survey:
 
     def __init__(self, env: gym.Env[Any, Any], checker: StepChecker) -> None:
         self.env, self.checker = env, checker
+        self.checks = [checker.problems] + (
+            [Payments(env).problems] if isinstance(env, Turns) else []
+        )
         self.played: list[Episode] = []
         self.is_whole = True  # no episode had to be given up
 
@@ -126,7 +137,7 @@ class _Survey:
         previous: Step | None = None
         try:
             for step in run(self.env, episode, actions, max_steps):
-                problems = list(self.checker.problems(step, previous))
+                problems = [found for check in self.checks for found in check(step, previous)]
                 if previous and difference(snapshot(previous).obs, episode.steps[-1].obs, "obs"):
                     problems.append(("reuse", "the observation before it changed in place"))
                 for check, problem in problems:
@@ -136,9 +147,12 @@ class _Survey:
                     return
                 episode.steps.append(snapshot(step))
                 previous = step
-        except NotAStep as error:
+        except (NotAStep, BrokenGame) as error:
             self.is_whole = False
-            yield self._fault("api", f"{moment(len(episode.actions))}, {error}.")
+            yield self._fault(
+                "api" if isinstance(error, NotAStep) else "turns",
+                f"{moment(len(episode.actions))}, {error}.",
+            )
         except Exception as error:
             self.is_whole = False
             yield self._fault("crash", f"{moment(len(episode.actions))}, {crash(error)}")

@@ -10,8 +10,10 @@ import gymnasium as gym
 import numpy as np
 
 from dqnkit.envs.contract import step_fault
+from dqnkit.envs.layers import is_pettingzoo
 from dqnkit.envs.masks import MaskReader
 from dqnkit.envs.source import EnvSource
+from dqnkit.envs.turns import Turns
 from dqnkit.errors import EnvError
 from dqnkit.spaces.actions import Actions
 
@@ -94,6 +96,8 @@ def play(
     With no `actions`, up to `max_steps` legal ones are drawn from `seed`. An instance is played
     itself; an id, class or factory gives a new env.
     """
+    if is_pettingzoo(env):
+        env = Turns(env)
     if not isinstance(env, gym.Env):
         with closing(EnvSource(env).make()) as made:
             return play(made, actions, seed=seed, max_steps=max_steps)

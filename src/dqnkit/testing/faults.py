@@ -38,10 +38,15 @@ CHECKS = {
     "state (self.np_random.bit_generator.state) included, as arrays and JSON values; and make "
     "set_state restore all of it.",
     "vector": "Give the vector env the single env's rules, and seed its env i with seed + i.",
+    "turns": "Follow PettingZoo's AEC API. Give possible_agents two seats or more, with the same "
+    "spaces. In step, set agent_selection to the next seat; if the selected seat is terminated or "
+    "truncated, only call self._was_dead_step(action).",
+    "payments": "In each step, set self._cumulative_rewards[agent] = 0 for the seat that moves, "
+    "set every entry of self.rewards anew, and then call self._accumulate_rewards().",
     "render": 'With render_mode="rgb_array", return a (height, width, 3) uint8 array of one size '
     "from render, and change nothing there: draw no number from self.np_random.",
 }
-_LIBRARIES = {"dqnkit", "gymnasium", "numpy", *sys.stdlib_module_names}
+_LIBRARIES = {"dqnkit", "gymnasium", "pettingzoo", "numpy", *sys.stdlib_module_names}
 
 
 @dataclasses.dataclass

@@ -16,7 +16,7 @@ from dqnkit.experiments.config import Config
 from dqnkit.experiments.sweep.space import Point
 from dqnkit.report import groups
 from dqnkit.report.records import Metric, Record
-from dqnkit.settings import yaml_io
+from dqnkit.settings import opponents, yaml_io
 from dqnkit.settings.imports import is_import_path
 from dqnkit.storage.atomic import newest, write_text
 from dqnkit.storage.run_folder import REPORT
@@ -173,6 +173,8 @@ def _without_folders(plan: Any, key: str = "") -> Any:
     """A project that is moved or copied still holds the same sweep."""
     if isinstance(plan, dict):
         return {_without_folders(k): _without_folders(v, k) for k, v in plan.items()}
+    if key in opponents.SETTINGS:
+        plan = opponents.with_paths(plan, lambda path: Path(path).name)
     if isinstance(plan, list):
         return [_without_folders(item) for item in plan]
     is_path = isinstance(plan, str) and (key == "start_from" or is_import_path(plan))

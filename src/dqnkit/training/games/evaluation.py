@@ -55,6 +55,14 @@ class GameEvaluation(Evaluation):
             )
         return found
 
+    def summary(self) -> list[str]:
+        """A phrase for each opponent, and the rating."""
+        totals = {opponent: self.against(opponent) for opponent in self.records}
+        return [
+            f"{wins} won, {draws} drawn and {losses} lost against {opponent}"
+            for opponent, (wins, draws, losses) in totals.items()
+        ] + self._rated()
+
     def table(self) -> str:
         """A line for each opponent and seat, and the rating."""
         rows = [("against", "as", "wins", "draws", "losses", "score")]
@@ -67,7 +75,10 @@ class GameEvaluation(Evaluation):
             opponent.ljust(left) + seat.ljust(middle) + "".join(cell.rjust(8) for cell in cells)
             for opponent, seat, *cells in rows
         ]
-        return "\n".join(lines + [f"rating {self.rating:,.0f}"] * math.isfinite(self.rating))
+        return "\n".join(lines + self._rated())
+
+    def _rated(self) -> list[str]:
+        return [f"rating {self.rating:,.0f}"] * math.isfinite(self.rating)
 
     def __repr__(self) -> str:
         wins, draws, losses = self.against()
