@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 
 import dqnkit as dq
-from dqnkit.experiments.sweep.local_ray import loopback_only
+from dqnkit.processes.local_ray import loopback_only
 
 DQNKIT = [sys.executable, "-m", "dqnkit"]
 SWEEP = [*DQNKIT, "sweep", "cartpole", "agent.double=true,false", "train.stop_at=null"]

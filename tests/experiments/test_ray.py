@@ -9,8 +9,8 @@ import pytest
 
 from dqnkit.errors import SettingError
 from dqnkit.experiments.sweep import cluster
-from dqnkit.experiments.sweep.local_ray import loopback_only
 from dqnkit.experiments.sweep.workers import NoRoom
+from dqnkit.processes.local_ray import loopback_only
 
 
 def node(cpus, gpus=0, alive=True):
@@ -20,6 +20,7 @@ def node(cpus, gpus=0, alive=True):
 @pytest.fixture
 def ray(monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", ray := MagicMock())
+    monkeypatch.setitem(sys.modules, "ray._private.runtime_env.packaging", MagicMock())
     ray.exceptions.RayError = ConnectionError
     ray.wait.return_value = (["placed"], [])
     return ray
@@ -53,7 +54,7 @@ def test_an_idle_cluster_is_given_time_to_grow(ray):
         assert ray.wait.call_count == 3
 
 
-@pytest.mark.parametrize(("gpus", "hidden"), [(0, {"CUDA_VISIBLE_DEVICES": ""}), (0.5, None)])
+@pytest.mark.parametrize(("gpus", "hidden"), [(0, {"CUDA_VISIBLE_DEVICES": ""}), (0.5, {})])
 def test_a_run_that_asks_for_no_gpu_sees_none(ray, gpus, hidden):
     ray.nodes.return_value = [node(2, 1)]
     with workers(gpus=gpus).lease(1):

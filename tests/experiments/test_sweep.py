@@ -36,7 +36,7 @@ class InProcess:
     slots, share_disk = 1, True
 
     @contextmanager
-    def lease(self, memory):
+    def lease(self, memory, code):
         yield runner.Runner(1).call
 
     def close(self):
@@ -174,7 +174,7 @@ def test_a_killed_sweep_resumes(tmp_path, in_process, alone):
 def test_a_runs_memory_counts_its_replay():
     worker = runner.Runner(1)
     pixels = {"env": {"id": "ALE/Pong-v5"}, "agent": {"replay": {"capacity": 1_000_000}}}
-    worker.accept(runner.pickled(Config.read(pixels)), Path(), {})
+    worker.accept(runner.pickled(Config.read(pixels)), Path())
     assert worker.memory() - runner.PROCESS_BYTES == pytest.approx(84 * 84 * 1e6, rel=0.01)
 
 
@@ -211,7 +211,7 @@ def test_on_ray_code_and_results_travel_and_a_lost_worker_is_replaced(tmp_path, 
     dying = config(fault="die", folder=str(tmp_path))
     result = dq.sweep(dying, seeds=[1], out=tmp_path / "out", ray=True)
     assert episodes(tmp_path / "out/trial-000/seed-1") == alone
-    assert "dqnkit-run-" in (tmp_path / "struck").read_text()  # the worker ran a copy of the env
+    assert "py_modules" in (tmp_path / "struck").read_text()  # the worker ran a copy of the env
     assert Config.read(result.best_config).settings["env"] == dying["env"]["id"]
     assert not ray.is_initialized()
 

@@ -1,21 +1,20 @@
 """Workers on Ray: an actor for each run, placed by the cores and the memory that it needs."""
 
 import logging
-import socket
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 from dqnkit.errors import SettingError, require
-from dqnkit.experiments.sweep.local_ray import loopback_only
 from dqnkit.experiments.sweep.runner import Runner
 from dqnkit.experiments.sweep.workers import POLL_SECONDS, Call, Lost, NoRoom, Stopped
+from dqnkit.processes.cluster import joined
+from dqnkit.processes.shipping import Shipment
 
 log = logging.getLogger("dqnkit")
-CONNECT_SECONDS = 10
 GROW_SECONDS = 600  # for an autoscaler to add a node. Ray does not say whether there is one
 
 
@@ -29,10 +28,7 @@ class RayWorkers:
         self.cpus, self.gpus, self.stop = cpus, gpus, stop
         self._no_room = f"no Ray node has the {cpus} --cpus and {gpus:g} --gpus that a run asks for"
         with ExitStack() as stack:
-            is_private = not ray.is_initialized() and address in (None, "local")
-            if not ray.is_initialized():
-                stack.callback(ray.shutdown)
-                self._join(address)
+            is_private = stack.enter_context(joined(address))
             if not (nodes := self._fitting_nodes()):
                 if is_private:
                     raise SettingError(self._no_room)
@@ -42,15 +38,19 @@ class RayWorkers:
             self.close = stack.pop_all().close
 
     @contextmanager
-    def lease(self, memory: int) -> Iterator[Call]:
+    def lease(self, memory: int, code: Iterable[Path] = ()) -> Iterator[Call]:
         ray = self._ray
+        runtime_env = {
+            "py_modules": Shipment(dict.fromkeys(code, ())).upload(),
+            # Ray shows every GPU to an actor that asks for none.
+            "env_vars": {} if self.gpus else {"CUDA_VISIBLE_DEVICES": ""},
+        }
         largest = max((node.get("memory", 0) for node in self._fitting_nodes()), default=0)
         actor = self._actor.options(
             num_cpus=self.cpus,
             num_gpus=self.gpus,
             memory=int(min(memory, largest)),  # alone on a node, a run judges what fits
-            # Ray shows every GPU to an actor that asks for none.
-            runtime_env={} if self.gpus else {"env_vars": {"CUDA_VISIBLE_DEVICES": ""}},
+            runtime_env=runtime_env,
         ).remote(self.cpus)
 
         def call(*args: Any) -> Any:
@@ -90,16 +90,3 @@ class RayWorkers:
         if self.gpus >= 1:
             return min(runs, int(gpus // self.gpus))
         return min(runs, int(gpus) * int(1 / self.gpus)) if self.gpus else runs
-
-    def _join(self, address: str | None) -> None:
-        if address is None or address == "local":
-            with loopback_only():
-                self._ray.init("local", include_dashboard=False, logging_level=logging.ERROR)
-            return
-        try:
-            place = urlsplit(address if "//" in address else f"//{address}")
-            if place.hostname and place.port:  # Ray itself would keep trying for many minutes
-                socket.create_connection((place.hostname, place.port), CONNECT_SECONDS).close()
-            self._ray.init(address, logging_level=logging.ERROR)
-        except (OSError, ValueError) as error:
-            raise SettingError(f"no Ray cluster answers at {address}: {error}") from error

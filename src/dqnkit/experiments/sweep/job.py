@@ -79,11 +79,9 @@ class Job:
 
     @contextmanager
     def _leased(self, memory: int) -> Iterator[None]:
-        shared = self.workers.share_disk
-        code = {} if shared else runner.code_files(self.config)
-        with self.workers.lease(memory) as self._worker:
-            folder = self.folder.absolute() if shared else None
-            self._call("accept", runner.pickled(self.config), folder, code)
+        with self.workers.lease(memory, runner.code_folders(self.config)) as self._worker:
+            folder = self.folder.absolute() if self.workers.share_disk else None
+            self._call("accept", runner.pickled(self.config), folder)
             yield
 
     def _follow(self) -> bool:

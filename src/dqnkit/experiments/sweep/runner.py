@@ -20,6 +20,7 @@ from dqnkit.experiments.code import code_in, map_paths
 from dqnkit.experiments.config import Config
 from dqnkit.experiments.run import Run
 from dqnkit.learning.cells import make_axes
+from dqnkit.processes.shipping import shipped_copy
 from dqnkit.replay.memory import ROW_OVERHEAD
 from dqnkit.settings import variables
 from dqnkit.storage.run_folder import holds_run
@@ -60,11 +61,8 @@ class Runner:
             text = f"{type(error).__name__}: {error}\n\n{traceback.format_exc()}"
         return variables.censored(text, self._variables), None  # the sweep saves it
 
-    def accept(self, config: bytes, folder: Path | None, code: dict[str, dict[str, bytes]]) -> None:
-        """Take a `pickled` config. With no `folder` to share, the run gets a scratch one.
-
-        `code` holds, for each code file that the config names, the files that lie beside it.
-        """
+    def accept(self, config: bytes, folder: Path | None) -> None:
+        """Take a `pickled` config. With no `folder` to share, the run gets a scratch one."""
         self.close()
         self.config, registered = pickle.loads(config)
         self._variables = variables.names_in(self.config.settings)
@@ -73,7 +71,7 @@ class Runner:
         if folder is None:
             self._scratch = tempfile.TemporaryDirectory(prefix="dqnkit-run-")
             folder = Path(self._scratch.name, "run")
-            self._runnable = _relocated(self.config, code, Path(self._scratch.name, "code"))
+            self._runnable = _relocated(self.config)
         self.folder = folder
 
     def memory(self) -> int:
@@ -156,34 +154,20 @@ def run_files(folder: Path) -> list[str]:
     return sorted(name for name in names if not name.startswith("."))
 
 
-def code_files(config: Config) -> dict[str, dict[str, bytes]]:
-    """For `Runner.accept`: the modules and packages beside each code file that `config` names."""
-    found = {}
-    for name, value in [*config.settings.items(), ("baselines", config.baselines)]:
-        for path in code_in(name, value):
-            if (file := Path(source := path.rpartition(":")[0])).suffix == ".py":
-                modules = [*file.parent.glob("*.py")]
-                for package in file.parent.glob("*/__init__.py"):
-                    modules += package.parent.rglob("*.py")
-                found[source] = {
-                    each.relative_to(file.parent).as_posix(): each.read_bytes() for each in modules
-                }
-    return found
+def code_folders(config: Config) -> list[Path]:
+    """Where the code files that `config` names lie."""
+    written = [*config.settings.items(), ("baselines", config.baselines)]
+    sources = (path.rpartition(":")[0] for name, value in written for path in code_in(name, value))
+    return sorted({Path(source).parent for source in sources if source.endswith(".py")})
 
 
-def _relocated(config: Config, code: dict[str, dict[str, bytes]], root: Path) -> Config:
-    """Write `code` under `root`, and give a config that names it there."""
-    homes, moved = list({Path(source).parent for source in code}), {}
-    for source, modules in code.items():
-        home = root / str(homes.index(Path(source).parent))
-        for name, text in modules.items():
-            (home / name).parent.mkdir(parents=True, exist_ok=True)
-            (home / name).write_bytes(text)
-        moved[source] = home / Path(source).name
+def _relocated(config: Config) -> Config:
+    """A config that names this node's copies of its code files."""
 
     def relocate(path: str) -> str:
         source, _, member = path.rpartition(":")
-        return f"{moved.get(source, source)}:{member}"
+        file = Path(source)
+        return f"{shipped_copy(file.parent) / file.name}:{member}" if file.suffix == ".py" else path
 
     settings = {name: map_paths(name, value, relocate) for name, value in config.settings.items()}
     baselines = map_paths("baselines", config.baselines, relocate)

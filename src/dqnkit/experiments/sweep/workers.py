@@ -2,8 +2,9 @@
 
 import functools
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
 import psutil
@@ -33,8 +34,11 @@ class Workers(Protocol):
     slots: int  # how many runs the cores can take at once
     share_disk: bool
 
-    def lease(self, memory: int) -> AbstractContextManager[Call]:
-        """Wait for a worker with that many bytes to spare. Its calls may raise `Lost`."""
+    def lease(self, memory: int, code: Iterable[Path] = ()) -> AbstractContextManager[Call]:
+        """Wait for a worker that has that many bytes to spare, and the `code` in those folders.
+
+        Its calls may raise `Lost`.
+        """
 
     def close(self) -> None: ...
 
@@ -55,7 +59,7 @@ class LocalWorkers:
         self._changed = threading.Condition()
 
     @contextmanager
-    def lease(self, memory: int) -> Iterator[Call]:
+    def lease(self, memory: int, code: Iterable[Path] = ()) -> Iterator[Call]:
         with self._changed:
             while self._busy and memory > self._free:  # alone, a run is its own judge of what fits
                 while self._idle:

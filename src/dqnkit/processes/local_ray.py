@@ -1,6 +1,6 @@
 """Keeps a Ray that dqnkit starts from talking to other machines.
 
-This is the one place that uses Ray's private names, since it has no option for either need:
+It uses Ray's private names, since Ray has no option for either need:
 
 - It listens on the machine's network address, and turns `127.0.0.1` back into that, unless a
   variable was set before it was imported.
@@ -29,8 +29,8 @@ def loopback_only() -> Iterator[None]:
         originals = [getattr(owner, name) for owner, name, _ in changes]
     except AttributeError as error:
         raise SettingError(
-            f"Ray {ray.__version__} cannot be kept to this machine: leave out --ray, or start Ray "
-            "yourself and pass --address"
+            f"Ray {ray.__version__} cannot be kept to this machine: start Ray yourself, and pass "
+            "its address"
         ) from error
     with ExitStack() as undo:
         for (owner, name, value), original in zip(changes, originals, strict=True):
