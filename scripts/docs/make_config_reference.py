@@ -3,6 +3,7 @@
 import inspect
 import json
 import re
+from dataclasses import is_dataclass
 from pathlib import Path
 
 import dqnkit as dq
@@ -14,6 +15,7 @@ from dqnkit.rules.rule import Rule
 from dqnkit.settings import yaml_io
 from dqnkit.settings.describe import describe
 from dqnkit.settings.validation import Component, parameters
+from dqnkit.storage.datasets.columns import Columns
 
 PAGE = Path(__file__).parents[2] / "docs" / "config.md"
 FAMILIES = STEP_LISTS | {
@@ -24,7 +26,8 @@ INTRO = f"""# Config reference
 
 <!-- Made by scripts/docs/{Path(__file__).name}. -->
 
-A config is a YAML file that describes one run. Only `env.id` is required.
+A config is a YAML file that describes one run. Only `env.id` is required, or else
+`agent.dataset`.
 
 ```yaml
 seed: 0
@@ -46,8 +49,8 @@ key, and its value is YAML too.
 ## Code and paths
 
 Your own code goes in as `file.py:Name` or `package.module:Name`; see [extending](extending.md).
-The paths of code files and of `agent.start_from` are looked up beside the config, and then in the
-current folder.
+The paths of code files, of datasets and of `agent.start_from` are looked up beside the config, and
+then in the current folder.
 
 `eval_env` takes an `id`, `kwargs` or both, and it gets the training env's wrappers. Without an `id`
 it is the training env, and its `kwargs` are laid over that env's.
@@ -97,7 +100,7 @@ def shown(default: object) -> str:
 
 
 def keys(title: str, owner: type, names: dict[str, str]) -> str:
-    text = re.sub(r"\n {8}", " ", inspect.getdoc(owner.__init__ if owner is not Train else owner))
+    text = re.sub(r"\n {8}", " ", inspect.getdoc(owner if is_dataclass(owner) else owner.__init__))
     meanings = dict(re.findall(r"^ {4}(\w+): (.*)$", text, re.MULTILINE))
     defaults = {name: shown(parameter.default) for name, parameter in parameters(owner).items()}
     rows = [f"| `{key}` | `{defaults[name]}` | {meanings[name]} |\n" for key, name in names.items()]
@@ -122,6 +125,7 @@ def page() -> str:
         keys("env", dq.DQN, ENV_KEYS),
         keys("agent, with `kind: dqn` (the default)", dq.DQN, own(dq.DQN)),
         keys("agent, with `kind: tabular`", dq.QLearning, own(dq.QLearning)),
+        keys("agent.dataset and agent.demonstrations, beside `path`", Columns, own(Columns)),
         keys("train", Train, own(Train)),
     ]
     return "\n".join([INTRO, *sections, PARTS, *map(family, FAMILIES, FAMILIES.values())])

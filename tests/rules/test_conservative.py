@@ -27,9 +27,9 @@ def test_the_loss_and_its_gradient(rule, slope):
         outputs, (own, np.zeros_like(outputs), own), batch_of(actions, masks), None
     )
     tensor = torch.tensor(outputs, requires_grad=True)
-    logits = (tensor.mean(dim=2) / 30).masked_fill(torch.tensor(~masks), -torch.inf)
+    logits = (tensor.mean(dim=2) / 7.5).masked_fill(torch.tensor(~masks), -torch.inf)
     entropies = torch.nn.functional.cross_entropy(logits, torch.tensor(actions), reduction="none")
-    expected = 0.5 * slope * 30 * entropies * (torch.arange(6) >= 1)
+    expected = 0.5 * slope * 7.5 * entropies * (torch.arange(6) >= 1)
     expected.sum().backward()
     np.testing.assert_allclose(losses - 1, expected.detach(), rtol=1e-4, atol=1e-4)
     np.testing.assert_allclose(gradient.sum(axis=2), tensor.grad.sum(dim=2), rtol=1e-4, atol=1e-5)
@@ -50,8 +50,8 @@ def test_where_the_values_settle(rule, imitates):
         rate = 10 if isinstance(rule, dq.Categorical) else 0.5
         table -= rate * penalty(outputs, comparison, batch, None)[1].mean(axis=0)
     usual, better, never = rule.q_values(table)[0]
-    assert never < min(usual, better) - 1
-    assert usual - better == pytest.approx(np.log(3), abs=0.05) if imitates else better > usual
+    assert never < min(usual, better) - 0.25
+    assert usual - better == pytest.approx(np.log(3) / 4, abs=0.05) if imitates else better > usual
 
 
 def test_a_rule_whose_gradient_is_unknown_is_refused():

@@ -60,7 +60,7 @@ def evaluate(
         function = ByFunction(player)
         with closing(OtherEnv(EnvSource(env))) as made:
             observations, actions = single_spaces(made.env)
-            evaluator = Evaluator(_any_encoder(observations), Actions(actions), 1)
+            evaluator = Evaluator(any_encoder(observations), Actions(actions), 1)
             evaluator.league = given_league(opponents, evaluator)
             result = evaluator.score(function, episodes, seed, max_steps, made.env)
     for warning in result.warnings:
@@ -68,7 +68,7 @@ def evaluate(
     return result
 
 
-def _any_encoder(space: Space[Any]) -> Encoder:
+def any_encoder(space: Space[Any]) -> Encoder:
     """A function reads observations itself, so they may be of a kind that no network takes."""
     try:
         return Encoder(space)

@@ -7,18 +7,20 @@ from typing import Any, Literal
 
 from gymnasium import Space
 
+from dqnkit.agents.logs import LogSettings
 from dqnkit.envs.settings import EnvSettings
 from dqnkit.errors import SettingError
 from dqnkit.learning.actor import QFunction
 from dqnkit.learning.core import Core
 from dqnkit.learning.deep import DeepCore
 from dqnkit.learning.network import QNetwork
-from dqnkit.learning.settings import DeepSettings, TableSettings
+from dqnkit.learning.settings import TableSettings
 from dqnkit.learning.table import Table, TableCore
 from dqnkit.settings.validation import Count, parameters
 from dqnkit.spaces.actions import Actions
 from dqnkit.spaces.encoding import Encoder
 from dqnkit.spaces.pair import Spaces
+from dqnkit.storage.datasets.dataset import Dataset
 from dqnkit.training.games.settings import GameSettings
 
 WITHOUT_ENV = ("env", "preprocess", "reward", "buttons")  # the env's settings that need no env
@@ -39,15 +41,20 @@ class AgentSettings(GameSettings, EnvSettings):
         if isinstance(self.start_from, os.PathLike):
             self.start_from = os.fspath(self.start_from)
         super().__post_init__()
+        if isinstance(self.env, Dataset):
+            raise SettingError("a dataset is for dq.DQN: a table does not learn from logs")
         if isinstance(self.env, Spaces):
-            for name, declared in parameters(EnvSettings).items():
-                value = getattr(self, name)
-                if name not in WITHOUT_ENV and value and value != declared.default:
-                    raise SettingError(f"{name} needs an env, but this agent has only dq.Spaces")
+            self.require_no_env("dq.Spaces")
+
+    def require_no_env(self, instead: str) -> None:
+        for name, declared in parameters(EnvSettings).items():
+            value = getattr(self, name)
+            if name not in WITHOUT_ENV and value and value != declared.default:
+                raise SettingError(f"{name} needs an env, but this agent has only {instead}")
 
 
 @dataclass(kw_only=True)
-class DQNSettings(DeepSettings, AgentSettings):
+class DQNSettings(LogSettings, AgentSettings):
     """The keywords of `DQN`.
 
     Args:
@@ -60,6 +67,15 @@ class DQNSettings(DeepSettings, AgentSettings):
 
     encoding: Literal["auto", "plain"] = "auto"
     budget: Count | None = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.env, Dataset):  # short for `dataset=`; an env then serves only to score
+            if self.dataset is not None:
+                raise SettingError("the dataset is given twice: as the env, and as dataset")
+            self.dataset, self.env, self.eval_env = self.env, self.eval_env, None
+        super().__post_init__()
+        if self.env is None and self.dataset is not None:
+            self.require_no_env("a dataset")
 
     def encoder(self, space: Space[Any], preprocess: Sequence[Any]) -> Encoder:
         """The `auto` encoder where it suits the network. `encoding` then says which it is."""

@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from dqnkit.agents.agent import Agent
+from dqnkit.agents.dqn import DQN
+from dqnkit.agents.recording import estimate
 from dqnkit.storage.atomic import write_text
 from dqnkit.storage.run_folder import BASELINES
 from dqnkit.training.evaluator import MAX_CONSTANT_BASELINES
@@ -25,8 +27,7 @@ def record_baselines(
         scores = json.loads(file.read_bytes()) if file.exists() else _built_in(agent, episodes)
         for name, function in functions.items():
             try:
-                played = agent.baselines(episodes, functions={name: function}, built_in=False)
-                scores[name] = played[name].mean
+                scores[name] = _score(agent, episodes, function)
             except Exception as error:
                 scores.pop(name, None)
                 log.warning("the baseline %s could not be measured: %r", name, error)
@@ -36,8 +37,19 @@ def record_baselines(
     write_text(file, json.dumps(scores, indent=2) + "\n")
 
 
+def _score(agent: Agent, episodes: int, function: Callable[..., Any]) -> float:
+    if isinstance(agent, DQN) and agent.envs is None:
+        alike = {name: agent.settings[name] for name in ("gamma", "held_out")}
+        return estimate(function, agent.datasets["dataset"], **alike).value
+    return agent.baselines(episodes, functions={"": function}, built_in=False)[""].mean
+
+
 def _built_in(agent: Agent, episodes: int) -> dict[str, float]:
     """In few steps. A player whose episodes are too long is left out."""
+    if agent.envs is None:
+        return {}
+    datasets = agent.datasets if isinstance(agent, DQN) else {}
+    logs = {f"the {name}": float(data.returns.mean()) for name, data in datasets.items()}
     budget = min(max(int(SHARE * agent.steps), MIN_STEPS), MAX_STEPS)
     actions = agent.actions.count
     max_steps = budget // (1 + actions if actions <= MAX_CONSTANT_BASELINES else 1)
@@ -45,4 +57,4 @@ def _built_in(agent: Agent, episodes: int) -> dict[str, float]:
     affordable = budget // sum(int(result.lengths[0]) for result in played.values())
     if (episodes := min(episodes, affordable)) > 1:
         played = agent.baselines(episodes, max_steps=max_steps)
-    return {name: result.mean for name, result in played.items() if not result.cut}
+    return logs | {name: result.mean for name, result in played.items() if not result.cut}

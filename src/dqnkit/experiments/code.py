@@ -10,9 +10,10 @@ from typing import Any
 
 from dqnkit.errors import SettingError
 from dqnkit.settings.imports import import_module, import_object, is_import_path
+from dqnkit.settings.sources import SOURCES
 from dqnkit.storage.run_folder import holds_run
 
-_NEVER_CODE = ("env_kwargs", "buttons", "device", "start_from")
+_NEVER_CODE = ("env_kwargs", "buttons", "device", "start_from", *SOURCES)
 _FACTORIES = ("env", "network", "optimizer", "wrappers")  # the agent calls these itself
 _KWARGS = ("env.kwargs", "eval_env.kwargs")
 

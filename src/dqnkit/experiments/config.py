@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import Any, Literal
 from dqnkit.agents.agent import Agent, PathLike
 from dqnkit.agents.dqn import DQN
 from dqnkit.agents.kinds import AGENTS
+from dqnkit.agents.logs import settings_for_dataset
 from dqnkit.agents.saving import POLICY_SETTINGS
 from dqnkit.envs.manager import STEP_LISTS
 from dqnkit.envs.source import EnvSource
@@ -20,6 +20,7 @@ from dqnkit.experiments.shipped import shipped_configs
 from dqnkit.learning.budget import BUDGETED, settings_for
 from dqnkit.settings import opponents, variables, yaml_io
 from dqnkit.settings.describe import describe, has_user_code
+from dqnkit.settings.sources import SOURCES, path_of, with_path
 from dqnkit.settings.validation import (
     Component,
     Count,
@@ -44,6 +45,8 @@ _AS_WRITTEN = (
     "eval_env",
     "start_from",
 )  # an agent has them filled in, or out of date
+
+_PATHS = ("start_from", *SOURCES)
 
 
 @dataclass
@@ -128,17 +131,22 @@ class Config:
         paths = paths_of(AGENTS[kind])
         _reject_misplaced("env", env, paths)
         _reject_misplaced("agent", agent, paths)
-        if env.get("id") is None:
+        if env.get("id") is None and agent.get("dataset") is None:
             raise SettingError("env.id is required: a Gymnasium id, or file.py:Class")
+        if env.get("id") is None and data.get("eval_env") is not None:  # it is the only env
+            env |= _eval_env_section(data["eval_env"])
+            data = data | {"eval_env": None}
 
-        settings = {ENV_KEYS[key]: value for key, value in env.items()} | agent
+        settings = {"env": None} | {ENV_KEYS[key]: value for key, value in env.items()} | agent
         settings["seed"] = data.get("seed", 0)
         if data.get("eval_env") is not None:
             settings["eval_env"] = _eval_env_section(data["eval_env"])
         settings = {key: code.anchored(key, value, folder) for key, value in settings.items()}
-        if isinstance(source := settings.get("start_from"), str | os.PathLike):
-            found = code.located(os.fspath(source), folder)  # a resumed run does not need it
-            settings["start_from"] = str(found or (folder / source).resolve())
+        for key in settings.keys() & _PATHS:  # a resumed run does not need them to exist
+            settings[key] = with_path(
+                settings[key],
+                lambda path: str(code.located(path, folder) or (folder / path).resolve()),
+            )
         for key in settings.keys() & opponents.SETTINGS:
             settings[key] = opponents.with_paths(
                 settings[key], lambda path: str(code.located(path, folder) or path)
@@ -187,6 +195,12 @@ class Config:
             unwritten = set(POLICY_SETTINGS) - set(self.settings)
             keywords = {name: value for name, value in keywords.items() if name not in unwritten}
         self.kind.settings_type(**keywords)
+        counts_episodes = self.train.episodes or self.train.stop_on == "training"
+        if counts_episodes and keywords.get("dataset") is not None:
+            raise SettingError(
+                "train.episodes and stop_on: training cannot combine with a dataset: "
+                "nothing is played"
+            )
         if (warmup := keywords.get("warmup", 0)) >= self.train.steps:
             raise SettingError(
                 f"agent.warmup ({warmup:,}) is not less than train.steps ({self.train.steps:,}), "
@@ -203,8 +217,8 @@ class Config:
         """
 
         def plain(name: str, value: Any) -> Any:
-            if folder and name == "start_from" and value:
-                return code.as_seen_from(folder, value)
+            if folder and name in _PATHS:
+                value = with_path(value, functools.partial(code.as_seen_from, folder))
             if folder and name in opponents.SETTINGS:
                 value = opponents.with_paths(value, functools.partial(code.as_seen_from, folder))
             return code.relative(name, describe(value), folder) if folder else describe(value)
@@ -215,6 +229,7 @@ class Config:
             written = self.settings.get(name)
             section, _, key = paths[name].rpartition(".")
             as_written = code.code_in(name, written) or (name in _AS_WRITTEN and written)
+            as_written = as_written or (name in SOURCES and path_of(written))
             data.get(section, data)[key] = plain(name, written if as_written else value)
         extras = {"baselines": plain("baselines", self.baselines), "reference": self.reference}
         data["train"] = dataclasses.asdict(self.train)
@@ -238,7 +253,8 @@ class Config:
         budget = convert(budget, Count | None, "agent.budget")
         # A schedule that is written in part takes the rest from the budget's.
         given = self.settings.keys() - {"lr", "epsilon"}
-        return defaults | settings_for(budget, given) | {"budget": budget}
+        choose = settings_for if self.settings.get("dataset") is None else settings_for_dataset
+        return defaults | choose(budget, given) | {"budget": budget}
 
     def _built(self, name: str) -> Any:
         path = paths_of(self.kind)[name]

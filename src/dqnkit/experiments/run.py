@@ -14,10 +14,12 @@ import numpy as np
 from dqnkit import report
 from dqnkit.agents import saving
 from dqnkit.agents.agent import Agent, PathLike
+from dqnkit.agents.dqn import DQN
 from dqnkit.agents.loading import load
 from dqnkit.errors import DivergenceError, FileError, FileInUse, SettingError
 from dqnkit.experiments.baselines import record_baselines
 from dqnkit.experiments.config import Config
+from dqnkit.experiments.estimates import as_evaluation
 from dqnkit.kernels import derived_seed, working_time
 from dqnkit.learning.scoreboard import WINDOW, Progress
 from dqnkit.processes.signals import HeldSignals
@@ -230,6 +232,7 @@ class Run:
         state, board, now = self.state, self.agent.scoreboard, self.seconds
         progress = self.agent.progress()
         played = board.action_counts - np.array(state.logged_actions or 0)
+        shares = played / played.sum() if played.any() else ()  # a dataset's agent plays nothing
         took = now - state.logged_seconds
         row: Row = {
             "step": board.steps,
@@ -238,7 +241,7 @@ class Run:
             "updates": progress.updates,
             "steps_per_second": round((board.steps - state.logged) / took, 1) if took else math.nan,
             "mean_return": board.mean_return,
-            "action_shares": " ".join(f"{share:.3f}" for share in played / played.sum()),
+            "action_shares": " ".join(f"{share:.3f}" for share in shares),
             **{name: getattr(progress, name) for name in ("loss", "q", "epsilon", "lr")},
             **_info_cells(progress.info),
         }
@@ -249,12 +252,16 @@ class Run:
     def _evaluate(self) -> None:
         agent = self.agent
         seed = derived_seed(agent.settings["seed"], "selection", agent.steps)
+        notes: list[str] = []
         with self._held.interruptible():
-            result = agent.evaluate(self.train.eval_episodes, seed=seed, warn=False)
+            if isinstance(agent, DQN) and agent.envs is None:
+                result = as_evaluation(estimate := agent.estimate())
+                notes.append(str(estimate))
+            else:
+                result = agent.evaluate(self.train.eval_episodes, seed=seed, warn=False)
         if self._held.caught:
             return
         self.state.evaluated, self.state.score = agent.steps, result.mean
-        notes = []
         if isinstance(result, GameEvaluation):
             self.state.rating, notes = result.rating, result.summary()
         if is_best := self.best is None or result.mean >= self.best:

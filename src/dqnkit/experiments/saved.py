@@ -160,7 +160,8 @@ def _require_fit(policy: Policy, envs: EnvManager) -> None:
     was, now = ((each.shapes, each.paths, each.frame_bytes) for each in (mine, theirs))
     if was != now:
         raise EnvError(f"this env's observations are {theirs.space}, not the policy's {mine.space}")
-    if (space := envs.actions.space) != policy.actions.space:
+    actions = policy.actions.on(space := envs.actions.space)
+    if (space, envs.actions.count) != (actions.space, actions.count):
         raise EnvError(f"this env's actions are {space}, not the policy's {policy.actions.space}")
 
 

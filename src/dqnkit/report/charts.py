@@ -11,6 +11,7 @@ import numpy as np
 from dqnkit.kernels import Array
 from dqnkit.report.games import KINDS, is_result, pairings
 from dqnkit.report.groups import Group
+from dqnkit.report.logs import LOG_VALUE, PLAY_CHARTS, are_estimated, have_datasets
 from dqnkit.report.statistics import curve
 from dqnkit.storage.tables import INFO
 
@@ -77,7 +78,13 @@ def charts(groups: Sequence[Group]) -> dict[str, Chart]:
     }
     if results:  # a return in self-play says nothing
         del found["returns"], found["returns_by_time"]
-    return found
+    if are_estimated(groups):
+        own = lines("evaluations", INFO + LOG_VALUE, note="log", dash="dot")
+        title = "Estimated value (solid), and the log's own (dotted)"
+        found["evaluations"] = _chart(title, evaluations + own + _known_scores(groups))
+        del found["q"]
+    is_played = not have_datasets(groups)
+    return {name: chart for name, chart in found.items() if is_played or name not in PLAY_CHARTS}
 
 
 def info_columns(groups: Sequence[Group], *tables: str) -> list[str]:

@@ -23,7 +23,7 @@ IGNORED = (
     "train.report",
     "train.tensorboard",
 )
-GAME = ("env.id", "env.kwargs", "env.wrappers", "env.buttons", "eval_env")
+GAME = ("env.id", "env.kwargs", "env.wrappers", "env.buttons", "eval_env", "agent.dataset")
 MAX_LABEL = 48
 
 

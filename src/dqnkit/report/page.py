@@ -13,6 +13,7 @@ from dqnkit.errors import FileError
 from dqnkit.report.charts import SHOWN, charts, colour, info_columns, known_scores
 from dqnkit.report.games import KINDS, pairings
 from dqnkit.report.groups import Group, as_text, group, mean_last, number
+from dqnkit.report.logs import CAVEAT, are_estimated
 from dqnkit.report.records import Metric, Places, Record, read
 from dqnkit.report.shown import short_names, shown_settings
 from dqnkit.report.statistics import interquartile_mean
@@ -36,7 +37,7 @@ def write(runs: Places, out: str | os.PathLike[str], metric: Metric = "final") -
         raise FileError(f"{out} exists, and is not a report to replace: choose another name")
     by_env: dict[str, list[Record]] = {}
     for record, shown in zip(records, shown_settings(records), strict=True):
-        by_env.setdefault(as_text(shown.get("env.id")), []).append(record)
+        by_env.setdefault(as_text(shown.get("env.id") or "No env"), []).append(record)
     sections = {env: group(alike, metric) for env, alike in by_env.items()}
     title = records[0].folder.resolve().name if len(records) == 1 else f"{len(records)} runs"
     figures = json.dumps([charts(groups) for groups in sections.values()], separators=(",", ":"))
@@ -70,6 +71,7 @@ def _section(env: str, groups: Sequence[Group], metric: Metric) -> str:
     return _tag(
         "section",
         _tag("h2", env),
+        *[_tag("p", CAVEAT)] * are_estimated(groups),
         _ranking(groups, metric),
         *_results(groups),
         *known,

@@ -11,6 +11,7 @@ from dqnkit.report.records import Record, flattened
 from dqnkit.settings import opponents
 from dqnkit.settings.imports import is_import_path
 from dqnkit.settings.sharing import private_arguments, texts_in
+from dqnkit.settings.sources import SOURCES, with_path
 
 MAX_DEPTH = 3  # a sweep, a trial and a seed
 
@@ -42,6 +43,8 @@ class _Hider:
     def config(self, node: Any, folder: Path, key: str = "") -> Any:
         if key == "start_from" and node:
             return self._hidden(key, (folder / str(node)).resolve())
+        if key in SOURCES:
+            return with_path(node, lambda at: self._hidden(key, (folder / at).resolve()))
         if key in opponents.SETTINGS:
             node = opponents.with_paths(node, lambda at: self._hidden(key, (folder / at).resolve()))
         if isinstance(node, list):

@@ -13,6 +13,8 @@ from dqnkit.rules.loss import Loss
 from dqnkit.rules.quantile import Quantile
 from dqnkit.rules.rule import Comparison, Rule
 
+TEMPERATURE = 0.25  # in units. A soft maximum at 1 blurs gaps of a reward or less
+
 
 class Penalty(Protocol):
     def __call__(
@@ -27,8 +29,8 @@ class Penalty(Protocol):
 class Conservative:
     """CQL (Kumar et al., 2020): `weight` × (log Σ exp Q − Q of the logged action).
 
-    Q-values count in `unit`s, the size of a reward. The sum is scaled to the rule's own loss, so
-    that a weight means about the same for every rule and every size of reward. It applies to a
+    Its temperature and its slope follow `unit`, the size of a reward, and the rule's own loss. So
+    a weight means about the same for every rule and every size of reward. It applies to a
     batch's rows from `first_row` on.
     """
 
@@ -40,7 +42,8 @@ class Conservative:
                 f"rule: {type(rule).__name__} cannot combine with a dataset or demonstrations, "
                 "whose loss needs the gradient of the rule's Q-values"
             )
-        self.rule, self.unit, self.weight, self.first_row = rule, unit, weight, 0
+        self.rule, self.weight, self.first_row = rule, weight, 0
+        self.temperature = TEMPERATURE * unit
         # A quantile's loss is a quarter as steep as the squared error, and they are summed.
         self.slope = rule.slope(unit) or unit
         if isinstance(rule, Quantile):
@@ -54,7 +57,7 @@ class Conservative:
         rule, q_values = self.rule, self.rule.q_values(outputs)
         losses, by_q = losses.copy(), np.zeros(q_values.shape, np.float32)  # `errors` may be it
         _add_soft_gaps(
-            q_values, batch.mask, batch.action, self.first_row, self.unit,
+            q_values, batch.mask, batch.action, self.first_row, self.temperature,
             self.weight * self.slope, losses, by_q,
         )  # fmt: skip
         if isinstance(rule, Categorical):
@@ -99,8 +102,8 @@ def _shifts(logits: Array, q_values: Array, support: Array) -> Array:
 
 @lean_kernel
 def _add_soft_gaps(
-    q_values: Array, mask: Array, action: Array, first_row: int, unit: float, weight: float,
-    losses: Array, by_q: Array,
+    q_values: Array, mask: Array, action: Array, first_row: int, temperature: float,
+    weight: float, losses: Array, by_q: Array,
 ) -> None:  # fmt: skip
     for row in range(first_row, len(q_values)):
         logged = best = q_values[row, action[row]]
@@ -109,9 +112,9 @@ def _add_soft_gaps(
         total = 0.0
         for other in range(mask.shape[1]):
             if mask[row, other] or other == action[row]:
-                gap = (q_values[row, other] - best) / unit
+                gap = (q_values[row, other] - best) / temperature
                 by_q[row, other] = np.exp(gap) if gap > -30 else 0.0  # no denormal odds
                 total += by_q[row, other]
         for other in range(mask.shape[1]):
             by_q[row, other] = weight * (by_q[row, other] / total - (other == action[row]))
-        losses[row] += weight * (best - logged + unit * np.log(total))
+        losses[row] += weight * (best - logged + temperature * np.log(total))

@@ -34,6 +34,11 @@ def from_format_1(tree: Tree) -> Tree:
             "encoding": "plain", "munchausen": False, "weight_decay": 0.0, "td_lambda": 1.0,
             "random_shift": 0, "budget": None,
         }  # fmt: skip
+        tree["settings"] |= {
+            "dataset": None, "conservatism": 2.0, "imitate": False, "held_out": 0.1,
+            "demonstrations": None,
+            "guidance": {"kind": "linear", "start": 1.0, "end": 0.0, "steps": 50_000},
+        }  # fmt: skip
     tree["settings"] |= {"start_from": None, "eval_env": None, "break_loops": False}
     tree["settings"] |= {
         "opponents": ["self", "past"], "eval_opponents": ["random"], "past_selves": 10,

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import cloudpickle
 import gymnasium as gym
 
+from dqnkit.agents.logs import LogSettings
 from dqnkit.envs.manager import EnvManager
 from dqnkit.errors import DqnkitError
 from dqnkit.experiments.code import code_in, map_paths
@@ -77,7 +78,13 @@ class Runner:
     def memory(self) -> int:
         """About how many bytes the run will come to hold."""
         settings = self._runnable.keywords()
-        envs = EnvManager(self.config.kind.settings_type(**settings | {"workers": 0}))
+        checked = self.config.kind.settings_type(**settings | {"workers": 0})
+        datasets = checked.open_sources() if isinstance(checked, LogSettings) else {}
+        # Each is held whole, in its split, and in a replay.
+        logs = sum(3 * data.nbytes + ROW_OVERHEAD * len(data) for data in datasets.values())
+        if "dataset" in datasets:
+            return PROCESS_BYTES + logs
+        envs = EnvManager(checked)
         envs.close()
         if "replay" in settings:
             row = envs.encoder.frame_bytes + envs.actions.count + ROW_OVERHEAD
@@ -85,7 +92,7 @@ class Runner:
         else:
             cells = math.prod(make_axes(envs.encoder, settings["bins"])[:, 2])
             held = int(4 * cells * envs.actions.count)
-        return int(PROCESS_BYTES + 2 * settings["workers"] * ENV_WORKER_BYTES + held)
+        return int(PROCESS_BYTES + 2 * settings["workers"] * ENV_WORKER_BYTES + held + logs)
 
     def start(self, home: Path) -> None:
         """`home` is where the sweep keeps the run's folder."""
