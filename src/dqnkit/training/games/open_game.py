@@ -84,7 +84,7 @@ class OpenGame:
     """The agent takes every seat, or else one seat against an opponent in all the others.
 
     A game may begin with an opening of random moves, which brings positions that good players
-    avoid. Only the last of them is learned from: the agent must not expect random replies.
+    avoid. Only the last of them is the agent's, to learn from: it must not expect random replies.
     """
 
     def __init__(self, core: Core, shaper: Shaper | None, board: Board, rng: Generator) -> None:
@@ -110,6 +110,8 @@ class OpenGame:
     def see(self, board: Board) -> Array | None:
         """Show this turn to the core, if it is the agent's. Gives an episode that has ended."""
         turn = board.turns.turn
+        if self.moves + 1 == self.opening:
+            self.own_seat = turn.seat
         if self.moves + 1 < self.opening or (self._others and turn.seat != self.own_seat):
             return None
         return self.learners[turn.seat].see(board, turn)
