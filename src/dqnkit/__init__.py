@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from dqnkit.experiments.run import run as run
     from dqnkit.experiments.sweep import sweep as sweep
     from dqnkit.learning.deep import Learner as Learner
+    from dqnkit.learning.exploration import Novelty as Novelty
     from dqnkit.learning.exploration import Persistent as Persistent
     from dqnkit.learning.schedules import Exponential as Exponential
     from dqnkit.learning.schedules import Linear as Linear
@@ -50,7 +51,7 @@ _extra_ids.register()
 _PACKAGES = ("report", "testing")
 _NAMES = {
     "agents.dqn": ["DQN"],
-    "learning.exploration": ["Persistent"],
+    "learning.exploration": ["Novelty", "Persistent"],
     "learning.deep": ["Learner"],
     "agents.loading": ["load", "load_policy"],
     "agents.policy": ["Policy"],

@@ -104,5 +104,5 @@ def test_a_shipped_recipe_does_not_depend_on_its_budget(name):
 
 
 def test_weights_that_may_have_been_trained_do_not_decay():
-    decays = [settings_for(4_000, given)["weight_decay"] for given in ([], ["start_from"])]
+    decays = [settings_for(4_000, given)["weight_decay"] for given in ({}, {"start_from": "run"})]
     assert decays == [0.15, 0]

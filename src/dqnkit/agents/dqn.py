@@ -43,7 +43,8 @@ class DQN(Agent):
         self.datasets = settings.open_sources()
         data = self.datasets.get("dataset")
         choose = settings_for if data is None else settings_for_dataset
-        vars(settings).update(choose(settings.budget, settings.given))
+        given = {name: getattr(settings, name) for name in settings.given}
+        vars(settings).update(choose(settings.budget, given))
         if data is not None and settings.env is None:
             settings.env = Spaces(data.observation_space, data.action_space)
             settings.buttons = settings.buttons or [*map(list, data.choices.buttons or ())] or None

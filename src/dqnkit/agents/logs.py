@@ -69,6 +69,10 @@ class LogSettings(DeepSettings):
                 (*NEED_PLAY, *TIMETABLE), "cannot combine with a dataset: nothing is played"
             )
             self._refuse(("conservatism",) * self.imitate, "cannot combine with imitate")
+        if self.dataset is not None or self.demonstrations is not None:
+            self._refuse(
+                ("memory", "late_credit"), "cannot combine with a dataset or demonstrations"
+            )
         if self.demonstrations is None:
             self._refuse(("guidance",), "needs demonstrations")
 

@@ -27,7 +27,7 @@ PathLike = str | os.PathLike[str]
 # The settings that give weights their meaning.
 POLICY_SETTINGS = (
     "preprocess", "network", "hidden", "dueling", "noisy", "layer_norm", "rule", "bins",
-    "encoding",
+    "encoding", "memory",
 )  # fmt: skip
 TRAINING_BRANCHES = (
     "state",

@@ -3,21 +3,30 @@
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dqnkit.backends.backend import Networks, State, level_embedding, load_weights, weights_of
+from dqnkit.backends.backend import (
+    Networks,
+    State,
+    from_sequences,
+    level_embedding,
+    load_weights,
+    weights_of,
+)
 from dqnkit.backends.devices import RandomStream, repeatable
 from dqnkit.backends.modes import Modes
 from dqnkit.backends.torch_optimizers import stepper_for
 from dqnkit.errors import SettingError
 from dqnkit.kernels import Array
 from dqnkit.networks.cnn import CNN
+from dqnkit.networks.layers import BuiltIn
 from dqnkit.replay.batch import Batch
 from dqnkit.spaces.encoding import Encoder, Inputs
+from dqnkit.spaces.memory import ROWS, blank_memory, leave_states, with_memory
 
 _NOTHING = nullcontext()
 
@@ -38,6 +47,7 @@ class AutogradBackend:
         self._modes = Modes(network.to(device))
         self._running = threading.RLock()  # a pass borrows the modules' modes and noise
         self._embedding = level_embedding(network)
+        self._memory = network.head.options.memory if isinstance(network, BuiltIn) else 0
         self.levels = np.zeros((0, 0), np.float32)
         self._try_out(network, encoder, seed)  # before the copy: it shapes lazy layers
         self.networks = Networks(network, has_target, seed)
@@ -71,23 +81,28 @@ class AutogradBackend:
 
     def predict(self, inputs: Inputs, noisy: bool = False) -> Array:
         with self._evaluating(noisy), torch.inference_mode():
-            return self._array(self.online(self._tensors(inputs)))
+            return self._array(self._run_online(inputs))
 
     def forward(
         self, obs: Inputs, next_obs: Inputs, double: bool, target_now: bool = False
     ) -> tuple[Array, ...]:
+        rows = next_obs.get(ROWS) if isinstance(next_obs, dict) else None
         with self._evaluating(True), self._random.in_use(), self._precision():
-            following = self._tensors(next_obs)
+            following, is_flat = self._tensors(next_obs if rows is None else obs), rows is None
             with torch.no_grad():
                 target = self._array(self.target(following))
-                chooser = self._array(self.online(following)) if double else target
-                now = [self._array(self.target(self._tensors(obs)))] if target_now else []
+                chooser = self._array(self.online(following)) if double and is_flat else target
+                now = (
+                    [self._array(self.target(self._tensors(obs)))] if target_now and is_flat else []
+                )
             self._modes.train()
             if embedding := self._embedding:
                 self.levels = self.networks.draw_levels(len(target))
                 embedding.levels = self._send(self.levels)
             with torch.enable_grad():
-                self._outputs: Tensor = self.online(self._tensors(obs))
+                self._outputs: Tensor = self._run_online(obs)
+        if rows is not None:
+            return from_sequences(self._array(self._outputs), target, rows, double, target_now)
         return self._array(self._outputs), chooser, target, *now
 
     def forward_loss(self, loss: Callable[..., Tensor], batch: Batch) -> Array:
@@ -102,6 +117,8 @@ class AutogradBackend:
         with self._evaluating(True), self._random.in_use(), self._precision(), torch.enable_grad():
             self._modes.train()
             self._outputs = loss(lambda obs: self.online(obs).float(), target, tensors)
+        if self._memory:
+            self.predict(batch.obs)  # for its states
         if (shape := tuple(getattr(self._outputs, "shape", ()))) != (len(batch.action),):
             raise SettingError(
                 f"rule: a Loss gives one loss for each of the batch's {len(batch.action)} "
@@ -179,6 +196,14 @@ class AutogradBackend:
                 if self._embedding:
                     self._embedding.levels = None
 
+    def _run_online(self, inputs: Inputs) -> Tensor:
+        network: Any = self.online
+        if not self._memory:
+            return cast(Tensor, network(self._tensors(inputs)))
+        outputs, states = network.unroll(self._tensors(inputs))
+        leave_states(inputs, states.numpy(force=True))
+        return cast(Tensor, outputs)
+
     def _precision(self) -> Any:
         return torch.autocast(self.device.type, torch.bfloat16) if self.bfloat16 else _NOTHING
 
@@ -201,6 +226,8 @@ class AutogradBackend:
     def _try_out(self, network: nn.Module, encoder: Encoder, seed: int) -> None:
         blank = encoder.blank_inputs(2)
         actions, atoms = self.shape
+        if self._memory:
+            blank = with_memory(blank, encoder, blank_memory(2, actions, self._memory))
         try:
             with self._evaluating(False), torch.no_grad(), RandomStream(seed, self.device).in_use():
                 outputs = network(self._tensors(blank))

@@ -23,6 +23,7 @@ class Backend(Protocol):
     """Runs an online network and its target. Outputs are float32, of (batch, actions, atoms).
 
     There are two: `DenseBackend` in dense.py, and `AutogradBackend` in autograd.py.
+    In the inputs of a network with memory, they leave its new states: see spaces/memory.py.
     An update calls `forward` or `forward_loss`, and then `backward`, `step` and `draw_noise`.
     """
 
@@ -77,6 +78,15 @@ class Backend(Protocol):
         """All but the online network's weights. Either backend can go on from it."""
 
     def set_state(self, state: State) -> None: ...
+
+
+def from_sequences(
+    online: Array, target: Array, following: Array, double: bool, target_now: bool
+) -> tuple[Array, ...]:
+    """What `forward` gives, from just two passes: the next observations are among the rows."""
+    next_target = target[following]
+    chooser = online[following] if double else next_target
+    return (online, chooser, next_target, target)[: 3 + target_now]
 
 
 def decays(name: str, dimensions: int) -> bool:

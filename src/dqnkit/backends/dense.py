@@ -11,7 +11,14 @@ import numpy as np
 from torch import Tensor, nn
 
 from dqnkit.backends import routines
-from dqnkit.backends.backend import ONLINE, Networks, State, load_weights, weights_of
+from dqnkit.backends.backend import (
+    ONLINE,
+    Networks,
+    State,
+    from_sequences,
+    load_weights,
+    weights_of,
+)
 from dqnkit.backends.flat import FlatNetwork
 from dqnkit.backends.flat_optimizer import COST, FlatOptimizer
 from dqnkit.backends.noisy_weights import NoisyWeights
@@ -24,6 +31,7 @@ from dqnkit.networks.cnn import CNN
 from dqnkit.networks.mlp import MLP
 from dqnkit.replay.batch import Batch
 from dqnkit.spaces.encoding import VECTOR, Inputs
+from dqnkit.spaces.memory import MEMORY, ROWS, blank_memory, leave_states
 
 # All that a program assumes of its inputs: an array's shape and dtype, or each one's of a dict.
 Form: TypeAlias = tuple[Any, ...]
@@ -57,7 +65,10 @@ class DenseBackend:
         self._arguments = (network, optimizer, has_target, seed, shapes)
         self.networks = Networks(network, has_target, seed)
         self.online, self.target = self.networks.online, self.networks.target
-        self.shapes, self.architecture = shapes, Architecture(network, shapes)
+        self.architecture = Architecture(network, shapes)
+        options = self.architecture.options
+        memory = blank_memory(0, options.actions, options.memory).shape[1:]
+        self.shapes = shapes | {MEMORY: memory} if options.memory else shapes
         layout = self.architecture.layout
         self.flats = [FlatNetwork(each, layout) for each in self.networks.distinct]
         self.noisy = [
@@ -98,9 +109,22 @@ class DenseBackend:
         self, obs: Inputs, next_obs: Inputs, double: bool, target_now: bool = False
     ) -> tuple[Array, ...]:
         self.flats[ONLINE].gather()
+        if isinstance(next_obs, dict) and ROWS in next_obs:
+            return self._unroll(obs, next_obs[ROWS], double, target_now)
         self._update = update = self._forward(_form(obs), _form(next_obs), double, target_now)
-        _fill(update.obs, obs)
         _fill(update.next_obs, next_obs)
+        return self._run(update, obs)
+
+    def _unroll(
+        self, obs: Inputs, following: Array, double: bool, target_now: bool
+    ) -> tuple[Array, ...]:
+        self._update = update = self._forward(_form(obs), None, False, False)
+        online, _, target = self._run(update, obs)
+        leave_states(obs, update.online.states)
+        return from_sequences(online, target, following, double, target_now)
+
+    def _run(self, update: Update, obs: Inputs) -> tuple[Array, ...]:
+        _fill(update.obs, obs)
         if self.networks.embedding:
             self.levels = self.networks.draw_levels(update.online.rows)
             update.online.set_levels(self.levels)
@@ -162,11 +186,13 @@ class DenseBackend:
         only = Pass(self.architecture, (self.noisy if noisy else self.flats)[ONLINE].weights, named)
         program = Program(forward([only]) if rows else [])
 
-        outputs = only.outputs
+        outputs, has_memory = only.outputs, MEMORY in named
 
         def predict(inputs: Inputs) -> Array:
             _fill(buffers, inputs)
             program.run()
+            if has_memory:
+                leave_states(inputs, only.states)
             return outputs
 
         return predict
@@ -177,11 +203,13 @@ class DenseBackend:
         return np.concatenate([self._prediction(_form(x), noisy)(x).copy() for x in pieces])
 
     def _record_forward(
-        self, form: Form, next_form: Form, double: bool, target_now: bool
+        self, form: Form, next_form: Form | None, double: bool, target_now: bool
     ) -> Update:
         obs, inputs = self._new_inputs(form)
         online = Pass(self.architecture, self.noisy[ONLINE].weights, inputs, goes_back=True)
-        next_obs, following = self._new_inputs(next_form, online.rows)
+        next_obs, following = (
+            self._new_inputs(next_form, online.rows) if next_form else (obs, inputs)
+        )
         others = [self.noisy[ONLINE], self.noisy[-1]] if double else [self.noisy[-1]]
         passes = [online, *(Pass(self.architecture, n.weights, following) for n in others)]
         outputs = [online.outputs, passes[1].outputs, passes[-1].outputs]

@@ -20,9 +20,9 @@ from dqnkit.networks.layers import NetworkOptions
 class Activation:
     """What a layer gives: (batch, levels, width) `values`. Only IQN has more than one level."""
 
-    def __init__(self, *shape: int, needs_delta: bool = True) -> None:
+    def __init__(self, *shape: int, needs_delta: bool = True, is_rectified: bool = True) -> None:
         self.values, self.needs_delta = zeros(*shape), needs_delta
-        self.width = shape[-1]
+        self.width, self.is_rectified = shape[-1], is_rectified
 
     @functools.cached_property
     def delta(self) -> Array:
@@ -50,11 +50,17 @@ class Rescale:
 
 
 class Linear:
-    """Reads its `inputs` side by side, without joining them."""
+    """Reads its `inputs` side by side, without joining them.
 
-    def __init__(self, weights: Weights, name: str, inputs: list[Activation], relu: bool) -> None:
-        self.name, self.relu = name, relu
-        self.matrix, self.bias = weights[f"{name}.weight"], weights[f"{name}.bias"]
+    `pattern` names its parameters. It `adds` to the inputs' deltas if a later layer reads them too.
+    """
+
+    def __init__(
+        self, weights: Weights, pattern: str, inputs: list[Activation], relu: bool,
+        adds: bool = False,
+    ) -> None:  # fmt: skip
+        self.names, self.relu, self.adds = list(map(pattern.format, ("weight", "bias"))), relu, adds
+        self.matrix, self.bias = (weights[name] for name in self.names)
         bounds = np.cumsum([0, *(each.width for each in inputs)]).tolist()
         places = itertools.starmap(slice, itertools.pairwise(bounds))  # each one's rows of `matrix`
         self.parts = list(zip(inputs, places, strict=True))
@@ -78,14 +84,14 @@ class Linear:
         delta, stage = Matrix.of(self.outputs.delta, 2), []
         for part, place in self.parts:
             for share in shares(part.width, delta.floats.size, unit=BLOCK):
-                inputs, into = part.values[..., share], gradient[f"{self.name}.weight"][place]
+                inputs, into = part.values[..., share], gradient[self.names[0]][place]
                 stage.append([multiply(Matrix.of(inputs, 2).T, delta, Matrix.of(into[share]))])
                 if part.needs_delta:
                     below, matrix = part.delta[..., share], Matrix.of(self.matrix[place][share])
-                    product = multiply(delta, matrix.T, Matrix.of(below, 2))
+                    product = multiply(delta, matrix.T, Matrix.of(below, 2), add=self.adds)
                     relu = routines.relu_backward(below, inputs, *_sides(inputs), part.width)
-                    stage.append([product, relu])
-        stage[0].append(sum_rows(delta, gradient[f"{self.name}.bias"]))
+                    stage.append([product, relu] if part.is_rectified else [product])
+        stage[0].append(sum_rows(delta, gradient[self.names[1]]))
         is_small = len(self.matrix) * delta.floats.size < LEAST_SHARE
         return [list(itertools.chain(*stage))] if is_small else stage
 

@@ -9,6 +9,7 @@ from torch import nn
 from dqnkit.backends import layers
 from dqnkit.backends.convolutions import Torso
 from dqnkit.backends.flat import Layout, Weights
+from dqnkit.backends.gru import GRU
 from dqnkit.backends.layers import Activation, Layer
 from dqnkit.backends.program import Job, Stage, shares
 from dqnkit.backends.threads import thread_count
@@ -16,7 +17,9 @@ from dqnkit.kernels import Array
 from dqnkit.networks.cnn import CNN
 from dqnkit.networks.layers import COSINES, LevelEmbedding
 from dqnkit.networks.mlp import MLP
+from dqnkit.networks.recurrent import Recurrent
 from dqnkit.spaces.encoding import VECTOR
+from dqnkit.spaces.memory import MEMORY
 
 
 class Architecture:
@@ -41,6 +44,9 @@ class Architecture:
             elif isinstance(module, nn.Linear):
                 self.cost += levels * module.weight.numel()
                 self.floats += levels * module.out_features
+            elif isinstance(module, Recurrent):
+                self.cost += sum(parameter.numel() for parameter in module.parameters())
+                self.floats += 11 * self.options.memory
 
 
 class Pass:
@@ -68,6 +74,10 @@ class Pass:
                 latest = [self._linear(name, latest, relu=not options.layer_norm)]
             elif isinstance(module, nn.LayerNorm):
                 self.layers.append(layers.LayerNorm(weights, name, latest[0]))
+            elif isinstance(module, Recurrent):
+                self.layers.append(gru := GRU(weights, name, latest[0], inputs[MEMORY]))
+                self.states = gru.states.values[:, 0]
+                latest = [latest[0], gru.states]
             elif isinstance(module, LevelEmbedding):
                 cosines = Activation(rows, options.atoms, COSINES, needs_delta=False)
                 self._cosines = cosines.values
@@ -112,15 +122,16 @@ class Pass:
         return [layer.backward(named) for layer in reversed(self.layers)] + convolutions
 
     def _linear(self, name: str, inputs: list[Activation], relu: bool) -> Activation:
-        self.layers.append(layer := layers.Linear(self.weights, name, inputs, relu))
+        self.layers.append(layer := layers.Linear(self.weights, name + ".{}", inputs, relu))
         return layer.outputs
 
 
 def forward(passes: Sequence[Pass]) -> list[Stage]:
     """Passes over equal batches. Each job of the second stage reads all the linear layers'
     weights, so there is just one for each thread. No row's result depends on that."""
-    rows, stage = passes[0].rows, []
-    for share in shares(len(passes) * rows, passes[0].architecture.cost, thread_count()):
+    rows, architecture, stage = passes[0].rows, passes[0].architecture, []
+    unit = rows if architecture.options.memory else 1  # a sequence cannot be shared
+    for share in shares(len(passes) * rows, architecture.cost, thread_count(), unit):
         job: Job = []
         for index, each in enumerate(passes):
             start, stop = max(share.start - index * rows, 0), min(share.stop - index * rows, rows)

@@ -252,7 +252,7 @@ class Config:
         budget = self.settings.get("budget", self.train.steps)
         budget = convert(budget, Count | None, "agent.budget")
         # A schedule that is written in part takes the rest from the budget's.
-        given = self.settings.keys() - {"lr", "epsilon"}
+        given = {k: v for k, v in self.settings.items() if k not in ("lr", "epsilon")}
         choose = settings_for if self.settings.get("dataset") is None else settings_for_dataset
         return defaults | choose(budget, given) | {"budget": budget}
 

@@ -22,7 +22,7 @@ from dqnkit.storage.atomic import replacing
 
 OPSET = 18
 SETTINGS = ("env", "env_kwargs", "wrappers", "preprocess")  # that the metadata holds
-OUTPUTS = ("q_values", "action")
+OUTPUTS = ("q_values", "action", "next_state")
 
 
 def export_onnx(policy: Policy, path: Path) -> None:
@@ -36,7 +36,7 @@ def export_onnx(policy: Policy, path: Path) -> None:
                 graph,
                 (list(graph.examples.values()), torch.ones(1, policy.actions.count).bool()),
                 input_names=[*graph.examples, MASK],
-                output_names=OUTPUTS,
+                output_names=OUTPUTS[: 2 + graph.has_memory],
                 dynamic_shapes=([{0: batch}] * len(graph.examples), None),
                 opset_version=OPSET,
                 custom_translation_table={torch.ops.aten.squeeze.dim: _squeeze},

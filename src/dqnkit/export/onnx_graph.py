@@ -15,6 +15,7 @@ from dqnkit.export.onnx_masks import ObservedMask
 from dqnkit.learning.network import QNetwork
 from dqnkit.learning.table import Table
 from dqnkit.networks.cnn import CNN
+from dqnkit.networks.layers import BuiltIn
 from dqnkit.rules.categorical import Categorical
 from dqnkit.rules.quantile import Quantile
 from dqnkit.rules.rule import Rule
@@ -22,8 +23,10 @@ from dqnkit.settings.describe import describe
 from dqnkit.spaces import preprocess
 from dqnkit.spaces.encoding import VECTOR, Leaf
 from dqnkit.spaces.layout import Layout, is_image
+from dqnkit.spaces.memory import MEMORY
 from dqnkit.spaces.preprocess import ImageStep
 
+STATE = "state"
 _LAYOUTS = (preprocess.ChannelsFirst, preprocess.ChannelsLast, preprocess.Flatten)
 _LUMA = (9798, 19235, 3735)  # OpenCV's weights for 8-bit images, in 32,768ths
 
@@ -60,21 +63,29 @@ class PolicyGraph(nn.Module):
         self.observed_mask = ObservedMask(encoder.space, policy.actions, encoder.depth)
         self.examples |= self.observed_mask.examples
         values = policy.q_function
+        self.has_memory = isinstance(values, QNetwork) and bool(values.memory)
+        if isinstance(values, QNetwork) and values.memory:
+            self.examples[STATE] = torch.zeros(2, policy.actions.count + values.memory)
         self.values = (
             _Table(values) if isinstance(values, Table) else _Network(cast(QNetwork, values))
         )
         self.one_hot = not isinstance(values, Table)
         self.dtype = getattr(torch, encoder.dtype.name) if self.one_hot else torch.float64
 
-    def forward(self, arrays: list[Tensor], mask: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """Every action's Q-value, and the best action that the masks allow."""
-        q_values = self._q_values(arrays[: len(self.encoder.leaves)])
+    def forward(self, arrays: list[Tensor], mask: Tensor | None = None) -> tuple[Tensor, ...]:
+        """Every action's Q-value, the best action that the masks allow, and any next state."""
+        inputs = self._inputs(arrays[: len(self.encoder.leaves)])
+        if self.has_memory:
+            inputs[MEMORY] = nn.functional.pad(arrays[-1], (0, 1))
+        q_values, *states = self.values.forward(inputs)
         allowed = torch.ones_like(q_values, dtype=torch.bool) if mask is None else mask
         allowed = self.observed_mask(dict(zip(self.examples, arrays, strict=True)), allowed)
         best = torch.where(allowed, q_values, -torch.inf).argmax(dim=1)
-        return q_values, self.actions.index_select(0, best)
+        taken = (best[:, None] == torch.arange(len(self.actions))).float()
+        next_states = (torch.cat([taken, state], dim=1) for state in states)
+        return q_values, self.actions.index_select(0, best), *next_states
 
-    def _q_values(self, arrays: list[Tensor]) -> Tensor:
+    def _inputs(self, arrays: list[Tensor]) -> dict[str, Tensor]:
         encoder, parts, numbers = self.encoder, {}, []
         for leaf, array in zip(encoder.leaves, arrays, strict=True):
             frames = array.flatten(0, 1) if encoder.depth > 1 else array
@@ -97,7 +108,7 @@ class PolicyGraph(nn.Module):
             if encoder.difference:
                 part = part[:, 1:] - part[:, :-1]
             parts[name] = part.reshape(-1, *encoder.shapes[name])
-        return self.values.forward(parts)
+        return parts
 
     def _numbers(self, leaf: Leaf, flat: Tensor) -> Tensor:
         if not (leaf.is_category and self.one_hot):
@@ -121,9 +132,16 @@ class _Network(nn.Module):
             )
         self.scales = {} if isinstance(self.network, CNN) else values.encoder.scales
 
-    def forward(self, parts: dict[str, Tensor]) -> Tensor:
+    def forward(self, parts: dict[str, Tensor]) -> tuple[Tensor, ...]:
         parts = parts | {name: parts[name] * scale for name, scale in self.scales.items()}
-        outputs: Tensor = self.network(parts if len(parts) > 1 else next(iter(parts.values())))
+        if MEMORY in parts:
+            outputs, states = cast(BuiltIn, self.network).unroll(parts)
+            return self._q_values(outputs), states
+        return (
+            self._q_values(self.network(parts if len(parts) > 1 else next(iter(parts.values())))),
+        )
+
+    def _q_values(self, outputs: Tensor) -> Tensor:
         outputs = outputs.flatten(1).unflatten(1, (-1, self.rule.outputs_per_action))
         if self.reads is Categorical.q_values:
             return (outputs.softmax(dim=2) * torch.tensor(self.rule.support)).sum(dim=2)
@@ -139,10 +157,10 @@ class _Table(nn.Module):
         self.strides = (counts.flip(0).cumprod(0).flip(0) / counts).long()
         self.nudge = torch.full_like(counts, 1e-9)  # a value on an edge goes above it
 
-    def forward(self, parts: dict[str, Tensor]) -> Tensor:
+    def forward(self, parts: dict[str, Tensor]) -> tuple[Tensor, ...]:
         places = (parts[VECTOR].flatten(1).double() - self.low) * self.density + self.nudge
         places = places.maximum(torch.zeros_like(self.last)).minimum(self.last).long()
-        return self.table.index_select(0, (places * self.strides).sum(dim=1))
+        return (self.table.index_select(0, (places * self.strides).sum(dim=1)),)
 
 
 def _split(steps: list[Any]) -> tuple[list[ImageStep | Layout], list[Any]]:

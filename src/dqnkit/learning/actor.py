@@ -9,6 +9,7 @@ import numpy as np
 
 from dqnkit.kernels import Array, lean_kernel
 from dqnkit.spaces.encoding import Encoder
+from dqnkit.spaces.memory import blank_memory
 from dqnkit.spaces.stacking import push_frames
 from dqnkit.spaces.step_batch import STARTED, STEPPED, StepBatch
 
@@ -38,6 +39,7 @@ class Actor:
         self.actions = np.zeros(size, np.int64)
         self.off_policy = np.ones(size, bool)  # whether a better action was allowed
         self.held = np.zeros(size, np.int64)  # the steps for which a random action goes on
+        self.cells = np.zeros(size, np.int64)  # where its observation is in a table of novelty
 
     def observe(self) -> None:
         """Take in what the batch now shows, which `actions` led to."""
@@ -47,12 +49,12 @@ class Actor:
             _remember(self.batch.events, self.actions, self.batch.masks.shape[1], self.memories)
 
     def recall(self, width: int) -> Array:
-        """Each env's memory from before its latest frame, for a recurrent network to update.
+        """Each env's `MEMORY` from before its latest frame, for a recurrent network to update.
 
         The update takes effect at the env's next step.
         """
         if self.memories is None:
-            self._keep(np.zeros((2, len(self.actions), width), np.float32))
+            self._keep(np.stack([blank_memory(*self.batch.masks.shape, width)] * 2))
         assert self.memories is not None
         before, after = self.memories
         after[:] = before
@@ -71,6 +73,7 @@ class Actor:
             "actions": self.actions,
             "off_policy": self.off_policy,
             "held": self.held,
+            "cells": self.cells,
         }
 
     def set_state(self, state: dict[str, Any]) -> None:

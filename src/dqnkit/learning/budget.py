@@ -1,25 +1,41 @@
-"""Chooses the timetable and the schedules for the number of steps that a user can afford."""
+"""Chooses the settings that a user leaves open, to suit the budget of steps and the other ones."""
 
 import math
-from collections.abc import Container
+from collections.abc import Container, Mapping
+from types import MappingProxyType
 from typing import Any
 
+from dqnkit.learning.exploration import Novelty
 from dqnkit.learning.schedules import Linear
+from dqnkit.learning.settings import DeepSettings
 
 AMPLE = 100_000  # steps. The defaults are the settings for this budget
+LARGER = 4  # times, for a batch with memory
+NOVELTY_EPSILON = 0.01
 BUDGETED = (
     "warmup", "train_every", "gradient_steps", "target_every", "lr", "weight_decay", "epsilon",
 )  # fmt: skip
 
 
-def settings_for(budget: int | None, given: Container[str] = ()) -> dict[str, Any]:
-    """The values for a run of `budget` steps, of the settings that are not `given`."""
-    if budget is None:
-        return {}
+def settings_for(
+    budget: int | None, given: Mapping[str, Any] = MappingProxyType({})
+) -> dict[str, Any]:
+    """Values for the settings that are not `given`, where their usual defaults do not suit."""
+    chosen = {} if budget is None else _for_budget(budget, given)
+    if given.get("memory"):  # a batch must hold a few sequences, so there are fewer updates
+        every = chosen.get("train_every", DeepSettings.train_every)
+        chosen |= {"batch_size": LARGER * DeepSettings.batch_size, "train_every": LARGER * every}
+    way = given.get("exploration")  # built, or as a config writes it
+    if (way.get("kind") if isinstance(way, dict) else getattr(way, "kind", way)) == Novelty.kind:
+        chosen["epsilon"] = Linear(NOVELTY_EPSILON, NOVELTY_EPSILON, 1)
+    return {name: value for name, value in chosen.items() if name not in given}
+
+
+def _for_budget(budget: int, given: Container[str]) -> dict[str, Any]:
     train_every = 4 if budget >= AMPLE else 2 if budget >= AMPLE // 2 else 1
     exploring = min(budget // 5, math.isqrt(budget * 4000))  # the two meet at `AMPLE`
     may_be_trained = "start_from" in given or "network" in given
-    chosen = {
+    return {
         "warmup": min(budget // 20, 1000),
         "train_every": train_every,
         "gradient_steps": 2 if budget <= AMPLE // 5 and "train_every" not in given else 1,
@@ -31,4 +47,3 @@ def settings_for(budget: int | None, given: Container[str] = ()) -> dict[str, An
         "weight_decay": 0.15 if train_every == 1 and not may_be_trained else 0.0,
         "epsilon": Linear(1.0, 0.03, max(exploring, 1)),
     }
-    return {name: value for name, value in chosen.items() if name not in given}

@@ -1,7 +1,9 @@
 """Deep Q-learning from top to bottom: act, store, sample, update, and move the target."""
 
 import math
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -18,7 +20,9 @@ from dqnkit.learning.scoreboard import NO_EPISODES, Progress, Scoreboard
 from dqnkit.learning.settings import DeepSettings, LearnerSettings
 from dqnkit.learning.timetable import Timetable
 from dqnkit.replay.batch import Batch, checked
+from dqnkit.replay.credit import LateCredit
 from dqnkit.replay.replay import Replay
+from dqnkit.replay.sequences import SequenceReplay
 from dqnkit.rules.conservative import Penalty
 from dqnkit.rules.implicit import Implicit
 from dqnkit.rules.loss import Loss
@@ -48,13 +52,21 @@ class DeepCore:
         self.scoreboard = Scoreboard(actions.count)
         self.timetable = Timetable(settings)
         self.explorer = Explorer(
-            settings.epsilon, settings.exploration, derived_seed(seed, "explorer")
+            settings.epsilon,
+            settings.exploration,
+            derived_seed(seed, "explorer"),
+            encoder,
+            actions.count,
         )
-        self.replay = Replay(
+        kind: Callable[..., Replay] = Replay
+        if settings.memory:
+            kind = partial(SequenceReplay, memory=settings.memory, length=settings.sequence_length)
+        self.replay = kind(
             encoder, actions, settings.replay, n_step=settings.n_step,
             td_lambda=settings.td_lambda, gamma=settings.gamma, random_shift=settings.random_shift,
             n_envs=n_envs, seed=derived_seed(seed, "replay"),
         )  # fmt: skip
+        self.credit = LateCredit(self.replay.ring, encoder) if settings.late_credit else None
         self.learner: Learner = Learner(
             encoder, actions, has_target=settings.target_every is not None,
             seed=derived_seed(seed, "network"),
@@ -83,6 +95,8 @@ class DeepCore:
         self.replay.record(episodes.batch, episodes.heads, actor.actions, actor.off_policy)
         if actor.has_history:
             actor.observe()
+        if self.explorer.novelty:
+            self.explorer.novelty.observe(actor)
         return self.scoreboard.count(episodes)
 
     def learn(self, steps: int) -> None:
@@ -92,6 +106,8 @@ class DeepCore:
             return
         tau = timetable.advance(steps)
         while timetable.pending_updates and len(replay):
+            if self.credit:
+                self.credit.catch_up()
             if self.updates >= self.scaler.next_check:
                 self.scaler.fit(self.updates)
             batch = replay.sample(self.settings.batch_size, steps)
@@ -138,7 +154,8 @@ class DeepCore:
             self.lr.state = state["lr"]["state"]
 
     def _parts(self) -> dict[str, Any]:
-        names = ("scoreboard", "timetable", "explorer", "replay", "scaler")
+        names: tuple[str, ...] = ("scoreboard", "timetable", "explorer", "replay", "scaler")
+        names += ("credit",) if self.credit else ()
         return {name: getattr(self, name) for name in names} | {"backend": self.q_function.backend}
 
 

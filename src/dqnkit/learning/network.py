@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from dqnkit.errors import SettingError
 from dqnkit.kernels import Array
 from dqnkit.learning.actor import Actor
 from dqnkit.learning.settings import LearnerSettings
@@ -13,6 +14,7 @@ from dqnkit.rules.loss import Loss
 from dqnkit.rules.rule import Rule
 from dqnkit.spaces.actions import Actions
 from dqnkit.spaces.encoding import Encoder, FrameWriter, Inputs
+from dqnkit.spaces.memory import with_memory
 
 if TYPE_CHECKING:
     from dqnkit.backends.backend import Backend
@@ -35,7 +37,7 @@ class QNetwork:
 
         self.encoder = encoder
         self._view: tuple[Array | None, Inputs] = (None, {})
-        self.rule = Rule.of(settings.rule)
+        self.rule, self.memory = Rule.of(settings.rule), settings.memory or 0
         self.gradient_gain = 1.0  # multiplies the gradient; it comes with the fitted scales
         network, hidden = settings.network, settings.hidden
         self.is_built_in = not callable(network)
@@ -51,7 +53,9 @@ class QNetwork:
         }  # fmt: skip
         shape = (actions.count, self.rule.outputs_per_action)
         is_implicit = isinstance(self.rule, Implicit)
-        options = NetworkOptions(*shape, dueling, settings.noisy, layer_norm, is_implicit)
+        options = NetworkOptions(
+            *shape, dueling, settings.noisy, layer_norm, is_implicit, self.memory
+        )
         self.module = build_network(network, hidden, encoder, options, seed)
         self.backend: Backend = choose_backend(
             self.module, encoder, shape, optimizer=settings.optimizer, has_target=has_target,
@@ -60,14 +64,20 @@ class QNetwork:
         )  # fmt: skip
 
     def q_values(self, actor: Actor) -> Array:
-        return self.rule.q_values(self.backend.predict(self.encoder.inputs(actor.stacks)))
+        return self.rule.q_values(self.backend.predict(self._inputs(actor)))
 
     def for_actor(self, actor: Actor) -> Array:
         """The Q-values to explore by. A view of an actor's stacks stays true, so it is kept."""
         stacks = actor.stacks
-        if stacks is not self._view[0] or not self.encoder.is_view:
-            self._view = stacks, self.encoder.inputs(stacks)
+        if stacks is not self._view[0] or not self.encoder.is_view or self.memory:
+            self._view = stacks, self._inputs(actor)
         return self.rule.q_values(self.backend.predict(self._view[1], True))
+
+    def _inputs(self, actor: Actor) -> Inputs:
+        inputs = self.encoder.inputs(actor.stacks)
+        if self.memory:
+            return with_memory(inputs, self.encoder, actor.recall(self.memory))
+        return inputs
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_view": (None, {})}  # a copy of a view is not one
@@ -80,6 +90,8 @@ class QNetwork:
     def inputs_for(self, obs: Any) -> Inputs:
         """A batch of raw observations as network inputs. What has their shapes is left as it is."""
         encoder = self.encoder
+        if self.memory:
+            raise SettingError("memory needs whole episodes: in your own loop, use ask and tell")
         if isinstance(obs, np.ndarray) and obs.shape[1:] == encoder.shape:
             if encoder.scales or obs.dtype == encoder.dtype:
                 return np.ascontiguousarray(obs)

@@ -130,7 +130,7 @@ class Scaler:
 
     def _fit_outputs(self, is_blank: bool) -> None:
         ring = self.replay.ring
-        size, third_largest = reward_sizes(ring.rows[: ring.filled])
+        size, third_largest = reward_sizes(ring.rows[: ring.filled], ring.rewards)
         if not size or (slope := self.q_function.rule.slope(size)) is None:
             return
         self.replay.largest_reward = LONE_REWARD * third_largest

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from dqnkit.backends.optimizers import Adam, Optimizer
 from dqnkit.errors import SettingError
-from dqnkit.learning.exploration import Persistent
+from dqnkit.learning.exploration import Exploration
 from dqnkit.learning.schedules import Linear, Schedule
 from dqnkit.replay.replay import GAMMA, NStep
 from dqnkit.replay.samplers import Sampler, Uniform
@@ -33,14 +33,14 @@ class CoreSettings(Settings):
 
     Args:
         gamma: The discount.
-        exploration: `Persistent`, or your own function. Default: epsilon-greedy.
+        exploration: `Persistent`, `Novelty`, or your own function. Default: epsilon-greedy.
         break_loops: Where `act` and evaluation keep coming back to the same Q-values, play the next
             best action. For envs in which coming back means being stuck.
         seed: Fixes all of training. None draws one, which `agent.settings` then holds.
     """
 
     gamma: Fraction = GAMMA
-    exploration: Persistent | Written | Function | None = None
+    exploration: Exploration | Written | Function | None = None
     break_loops: bool = False
     seed: Whole | None = None
 
@@ -53,6 +53,7 @@ class LearnerSettings(Settings):
         network: `mlp`, `nature`, `small`, `board`, `impala`, an `nn.Module` or a factory.
             Default: by the space.
         hidden: Widths of the hidden layers. Default: 128, 128 in an MLP.
+        memory: The width of a recurrent state, for envs whose observations hide something.
         double: Let the online network pick the next action.
         dueling: Give the head a state value. Default: on for built-in networks.
         noisy: Explore with noisy layers. Usually goes with `epsilon=0`.
@@ -70,6 +71,7 @@ class LearnerSettings(Settings):
 
     network: str | Function | None = None
     hidden: list[Count] | tuple[Count, ...] | None = None
+    memory: Count | None = None
     double: bool = True
     dueling: bool | None = None
     noisy: bool = False
@@ -91,6 +93,8 @@ class DeepSettings(LearnerSettings, CoreSettings):
         normalize: Fit a built-in network's input and output scales to the data.
         n_step: Rewards in a return. `auto` takes 3, but stops before an exploring action.
         td_lambda: Below 1, the λ of λ-returns. `n_step` is their longest; `auto` then suits λ.
+        late_credit: Learn what earns an episode's last reward, and pay it at those steps.
+        sequence_length: With `memory`, the most steps that are learned from in one piece.
         random_shift: Move each sampled image by up to this many pixels.
         replay: `Uniform`, `Prioritized`, `Threshold` or your own `Sampler`.
         lr: The learning rate: a number, a schedule, or a function of the step.
@@ -106,6 +110,8 @@ class DeepSettings(LearnerSettings, CoreSettings):
     normalize: bool = True
     n_step: NStep = "auto"
     td_lambda: Fraction = 1.0
+    late_credit: bool = False
+    sequence_length: Annotated[int, Field(ge=2)] = 128
     random_shift: Whole = 0
     replay: Sampler | Written = field(default_factory=Uniform)
     lr: Positive | Schedule | Written | Function = field(

@@ -29,14 +29,14 @@ def centre_and_unit(sample: Array) -> tuple[Array, Array]:
 
 
 @lean_kernel
-def reward_sizes(rows: Array) -> tuple[float, float]:
+def reward_sizes(rows: Array, rewards: Array) -> tuple[float, float]:
     """Of the non-zero rewards in a ring's rows: the mean size, and the third largest.
 
     In the mean, the two largest count as the third. With fewer than three, there is no third.
     """
     count, rest, first, second, third = 0, 0.0, 0.0, 0.0, 0.0
-    for row in rows:
-        size = abs(float(row.reward))
+    for index, row in enumerate(rows):
+        size = abs(float(rewards[index]))
         if size and row.events & STEPPED:
             count += 1
             if size > second:

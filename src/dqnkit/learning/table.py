@@ -60,7 +60,9 @@ class TableCore:
         self.q_function = Table(encoder, actions, settings)
         self.scoreboard = Scoreboard(actions.count)
         seed = derived_seed(settings.seed or 0, "explorer")
-        self.explorer = Explorer(settings.epsilon, settings.exploration, seed)
+        self.explorer = Explorer(
+            settings.epsilon, settings.exploration, seed, encoder, actions.count
+        )
         self.lr, self.gamma = as_schedule(settings.lr), float(settings.gamma)
         if isinstance(self.lr, Plateau) or max(self.lr.start, self.lr.end) > 1:
             raise SettingError(
@@ -85,6 +87,8 @@ class TableCore:
         if not self._finders or self._finders[0].frames is not batch.frames:
             both = (batch.frames, batch.last_frames)
             self._finders = [CellFinder(self.encoder, self.q_function.axes, each) for each in both]
+        if self.explorer.novelty:
+            self.explorer.novelty.observe(episodes.actor)
         finished = self.scoreboard.count(episodes)
         cells = self._finders[0]()
         last_cells = cells if finished is None else self._finders[1]()

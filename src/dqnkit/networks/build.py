@@ -51,6 +51,10 @@ def build_network(
 def _built_in(name: str, hidden: Any, encoder: Encoder, options: NetworkOptions) -> nn.Module:
     if options.implicit and not hidden:
         raise SettingError("rule: implicit needs a hidden layer, whose output its levels multiply")
+    if options.memory and not hidden:
+        raise SettingError("memory needs a hidden layer, whose output it remembers")
+    if options.memory and len(hidden) == 1:  # a second one reads the state
+        hidden = [*hidden, *hidden]
     rescale = None
     if VECTOR in encoder.shapes:
         rescale = Rescale(math.prod(encoder.shapes[VECTOR]), getattr(torch, encoder.dtype.name))
@@ -68,6 +72,7 @@ def _own(
 ) -> nn.Module:
     asked = {
         "rule: implicit": options.implicit,
+        "memory": options.memory,
         "hidden": hidden is not None,
         "dueling": options.dueling,
         "layer_norm": options.layer_norm,

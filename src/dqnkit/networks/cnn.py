@@ -11,7 +11,7 @@ from torch.nn import functional as F
 
 from dqnkit.errors import SettingError
 from dqnkit.kernels import Array, kernel
-from dqnkit.networks.layers import Head, NetworkOptions, Rescale
+from dqnkit.networks.layers import BuiltIn, Head, NetworkOptions, Rescale
 from dqnkit.spaces.encoding import VECTOR
 
 # Convolutions, as (filters, kernel, stride, padding), by the shortest image side that they take.
@@ -28,7 +28,7 @@ BRIGHTEST = 1e6  # a scaled pixel is held to this, so that a "no data" of 3e38 o
 TORSOS = {"nature": NATURE, "small": SMALL, "board": BOARD, "impala": IMPALA}
 
 
-class CNN(nn.Module):
+class CNN(BuiltIn):
     """Takes images as they are stored, in any dtype, and applies `scales` itself."""
 
     def __init__(
@@ -59,7 +59,7 @@ class CNN(nn.Module):
         self.body = options.hidden_layers(features, hidden)
         self.head = Head([features, *hidden][-1], options)
 
-    def forward(self, inputs: Tensor | dict[str, Tensor]) -> Tensor:
+    def features(self, inputs: Tensor | dict[str, Tensor]) -> Tensor:
         named = inputs if isinstance(inputs, dict) else {self.names[0]: inputs}
         features = [
             torso(named[name]).permute(0, 2, 3, 1).flatten(1)  # channels last: no copy
@@ -67,9 +67,8 @@ class CNN(nn.Module):
         ]
         if self.rescale is not None:
             features.append(self.rescale(named[VECTOR]))
-        joined = torch.cat(features, 1) if len(features) > 1 else features[0]
-        outputs: Tensor = self.head(self.body(joined))
-        return outputs
+        joined: Tensor = torch.cat(features, 1) if len(features) > 1 else features[0]
+        return joined
 
 
 class PixelConv(nn.Conv2d):

@@ -8,6 +8,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from dqnkit.errors import SettingError
+from dqnkit.networks.recurrent import Recurrent
+from dqnkit.spaces.memory import MEMORY, ROWS
+
 COSINES = 64  # that stand for a level
 NO_LIMIT = torch.finfo(torch.float32).max
 
@@ -22,6 +26,7 @@ class NetworkOptions:
     noisy: bool = False
     layer_norm: bool = False
     implicit: bool = False  # the atoms are quantiles at levels that the network takes in
+    memory: int = 0  # the width of a recurrent state, which follows the first hidden layer
 
     def linear(self, inputs: int, outputs: int) -> nn.Linear:
         return (NoisyLinear if self.noisy else nn.Linear)(inputs, outputs)
@@ -33,10 +38,42 @@ class NetworkOptions:
             if self.layer_norm:
                 layers.append(nn.LayerNorm(width))
             layers.append(nn.ReLU())
-            if self.implicit and not index:
-                layers.append(LevelEmbedding(width, self.atoms))
             inputs = width
+            if self.memory and not index:
+                layers.append(Recurrent(width, self.actions, self.memory))
+                inputs += self.memory
+            if self.implicit and index == bool(self.memory):
+                layers.append(LevelEmbedding(width, self.atoms))
         return layers
+
+
+class BuiltIn(nn.Module):
+    """A built-in network: the inputs' `features`, a `body` of hidden layers, and a `head`."""
+
+    body: nn.Sequential
+    head: "Head"
+
+    def features(self, inputs: Tensor | dict[str, Tensor]) -> Tensor:
+        raise NotImplementedError
+
+    def forward(self, inputs: Tensor | dict[str, Tensor]) -> Tensor:
+        if not self.head.options.memory:
+            outputs: Tensor = self.head(self.body(self.features(inputs)))
+            return outputs
+        if not isinstance(inputs, dict) or MEMORY not in inputs:
+            raise SettingError("a network with memory needs its state too: use agent.q_values")
+        outputs = self.unroll(inputs)[0]
+        return outputs[inputs[ROWS]] if ROWS in inputs else outputs
+
+    def unroll(self, inputs: dict[str, Tensor]) -> tuple[Tensor, Tensor]:
+        """With memory: each row's outputs, and its new state."""
+        hidden = self.features(inputs)
+        for layer in self.body:
+            if isinstance(layer, Recurrent):
+                hidden, states = layer(hidden, inputs[MEMORY])
+            else:
+                hidden = layer(hidden)
+        return self.head(hidden), states
 
 
 class NoisyLinear(nn.Linear):

@@ -2,18 +2,19 @@
 
 from collections.abc import Sequence
 
-from torch import Tensor, nn
+from torch import Tensor
 
-from dqnkit.networks.layers import Head, NetworkOptions, Rescale
+from dqnkit.networks.layers import BuiltIn, Head, NetworkOptions, Rescale
+from dqnkit.spaces.encoding import VECTOR
 
 
-class MLP(nn.Module):
+class MLP(BuiltIn):
     def __init__(self, rescale: Rescale, hidden: Sequence[int], options: NetworkOptions) -> None:
         super().__init__()
         self.rescale, inputs = rescale, len(rescale.shift)
         self.body = options.hidden_layers(inputs, hidden)
         self.head = Head([inputs, *hidden][-1], options)
 
-    def forward(self, vector: Tensor) -> Tensor:
-        outputs: Tensor = self.head(self.body(self.rescale(vector)))
-        return outputs
+    def features(self, inputs: Tensor | dict[str, Tensor]) -> Tensor:
+        scaled: Tensor = self.rescale(inputs[VECTOR] if isinstance(inputs, dict) else inputs)
+        return scaled

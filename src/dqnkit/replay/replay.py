@@ -79,12 +79,17 @@ class Replay:
         self._heads = new_heads(n_envs)
         self._open = np.zeros(n_envs, bool)
 
+    @property
+    def ready(self) -> Array:
+        """Non-zero for each row that the sampler may give."""
+        return self.ring.spans
+
     def __len__(self) -> int:
         """How many transitions can be sampled."""
         if self._stale:
             left, came, self._filled = self.ring.take_changes()
-            self.sampler.refresh(left, came)
             self._ready += len(came) - len(left)
+            self._refresh(left, came)
             self._stale = False
         return self._ready
 
@@ -125,13 +130,7 @@ class Replay:
 
     def sample(self, size: int, steps: int = 0) -> Batch:
         """Draw `size` transitions, with replacement. `steps` moves the sampler's schedule."""
-        if not len(self):
-            raise SettingError("the replay holds no whole transition yet")
-        if size < 1:
-            raise SettingError(f"a batch has one transition or more, not {size}")
-        rows, weights = self.sampler.sample(size, self._filled, steps)
-        if not self._is_trusted:
-            rows, weights = self._checked(rows, weights, size)
+        rows, weights = self._draw(size, steps)
         batch = self.gather(rows, weights, self.td_lambda)
         if not self.random_shift:
             return batch
@@ -179,7 +178,18 @@ class Replay:
     def __setstate__(self, attributes: dict[str, Any]) -> None:
         """Copying or pickling turns views into arrays of their own, so they are made anew."""
         vars(self).update(attributes)
-        self.sampler.ready = self.ring.spans
+        self.sampler.ready = self.ready
+
+    def _refresh(self, left: Array, came: Array) -> None:
+        self.sampler.refresh(left, came)
+
+    def _draw(self, size: int, steps: int) -> tuple[Array, Array]:
+        if not len(self):
+            raise SettingError("the replay holds no whole transition yet")
+        if size < 1:
+            raise SettingError(f"a batch has one transition or more, not {size}")
+        rows, weights = self.sampler.sample(size, self._filled, steps)
+        return (rows, weights) if self._is_trusted else self._checked(rows, weights, size)
 
     def _checked(self, rows: Any, weights: Any, size: int) -> tuple[Array, Array]:
         """What a user's sampler gave. Kernels would read any row, even one that is not there."""
@@ -189,7 +199,7 @@ class Replay:
                 f"replay: a sampler gives {size} row numbers and {size} weights, not "
                 f"{rows.shape} of {rows.dtype} and {weights.shape}"
             )
-        if rows.min() < 0 or rows.max() >= self._filled or not self.ring.spans[rows].all():
+        if rows.min() < 0 or rows.max() >= self._filled or not self.ready[rows].all():
             raise SettingError("replay: the sampler gave a row that is not ready")
         return rows.astype(np.int64), weights
 

@@ -31,6 +31,7 @@ LATEST, WAITING = range(2)  # an episode's head: its last position, and the rows
 NOWHERE = -1
 # In times the third largest reward: what a reward is held to, and where it is taken for a fault.
 LONE_REWARD, FAULTY_REWARD = 100, 100_000
+_UNWANTED = np.zeros(0, np.int64)
 
 
 def new_heads(count: int) -> Array:
@@ -49,6 +50,12 @@ class Ring:
         self.rows = np.zeros(size, ROW)
         self.changed = np.zeros(size, np.int32)  # the rows whose spans have changed, in order
         self.counters = np.zeros(2, np.int64)
+        self.learned: Array | None = None  # with late credit: a table that starts with its rewards
+
+    @property
+    def rewards(self) -> Array:
+        """What each row pays when it is sampled. `rows` always has the raw rewards."""
+        return self.rows["reward"] if self.learned is None else self.learned[:, 0]
 
     @property
     def spans(self) -> Array:
@@ -61,6 +68,10 @@ class Ring:
     @property
     def filled(self) -> int:
         return min(self.written, len(self.rows))
+
+    def since(self, written: int) -> Array:
+        """The rows that have come since there had been `written`, oldest first."""
+        return np.arange(max(written, self.written - len(self.rows)), self.written) % len(self.rows)
 
     def add(self, batch: StepBatch, heads: Array, actions: Array, stops: Array) -> None:
         """Store one step of each env. Earlier returns end before an action that `stops` marks."""
@@ -75,12 +86,13 @@ class Ring:
         return _take_changes(self.rows, self.changed, self.counters)
 
     def gather(
-        self, chosen: Array, gamma: float, largest: float, go_on: float, stream: Array
-    ) -> tuple[Array, ...]:
+        self, chosen: Array, gamma: float, largest: float, go_on: float, stream: Array,
+        taken: Array = _UNWANTED,
+    ) -> tuple[Array, ...]:  # fmt: skip
         """For ready rows: stack, action, return, discount, next stack, mask and next mask.
 
         Each reward is held within ±`largest`. After each step, a return goes on with the chance
-        `go_on`, which is drawn from `stream`.
+        `go_on`, which is drawn from `stream`. `taken` gets the number of steps in each.
         """
         chosen = np.ascontiguousarray(chosen, np.int64)
         size, empty = len(chosen), np.empty
@@ -89,7 +101,10 @@ class Ring:
             empty(stack, np.uint8), empty(size, np.int64), empty(size, np.float32),
             empty(size, np.float32), empty(stack, np.uint8), empty(mask, bool), empty(mask, bool),
         )  # fmt: skip
-        _gather(self.frames, self.masks, self.rows, gamma, largest, go_on, stream, chosen, *parts)
+        _gather(
+            self.frames, self.masks, self.rows, self.rewards, gamma, largest, go_on, stream, chosen,
+            taken, *parts,
+        )  # fmt: skip
         return parts
 
     def columns(self) -> dict[str, Array]:
@@ -151,7 +166,7 @@ def _next_row(rows: Array, changed: Array, counters: Array, depth: int) -> int:
     row = later = int(counters[WRITTEN] % len(rows))
     for _ in range(depth):
         _set_span(rows, changed, counters, later, 0)
-        later = _ahead(rows, later)
+        later = ahead(rows, later)
     rows[row].before, rows[row].after, rows[row].events = 0, 0, 0
     counters[WRITTEN] += 1
     return row
@@ -193,7 +208,7 @@ def _span(rows: Array, counters: Array, position: int, depth: int, n_step: int) 
             return step
         if events & (TERMINAL | ENDED):
             return step + 1
-        row = _ahead(rows, row)
+        row = ahead(rows, row)
     return n_step
 
 
@@ -222,23 +237,25 @@ def _take_changes(rows: Array, changed: Array, counters: Array) -> tuple[Array, 
 @direct
 @lean_kernel
 def _gather(
-    frames: Array, masks: Array, rows: Array, gamma: float, largest: float, go_on: float,
-    stream: Array, chosen: Array, stacks: Array, actions: Array, returns: Array, discounts: Array,
-    next_stacks: Array, mask: Array, next_mask: Array,
+    frames: Array, masks: Array, rows: Array, rewards: Array, gamma: float, largest: float,
+    go_on: float, stream: Array, chosen: Array, taken: Array, stacks: Array, actions: Array,
+    returns: Array, discounts: Array, next_stacks: Array, mask: Array, next_mask: Array,
 ) -> None:  # fmt: skip
     for index, first in enumerate(chosen):  # a loop of its own, so that cache misses overlap
         actions[index] = rows[first].action
         _copy_stack(frames, rows, first, stacks, index)
         _copy_row(masks, first, mask, index)
     for index, first in enumerate(chosen):
-        row, total, discount = first, 0.0, 1.0
+        row, steps, total, discount = first, 0, 0.0, 1.0
         for _ in range(rows[first].span):
-            total += discount * _held(rows[row].reward, largest)
+            total += discount * _held(rewards[row], largest)
             discount *= 0.0 if rows[row].events & TERMINAL else gamma
-            row = _ahead(rows, row)
+            row, steps = ahead(rows, row), steps + 1
             if go_on < 1 and uniform(stream, 0) >= go_on:
                 break
         returns[index], discounts[index] = total, discount
+        if len(taken):
+            taken[index] = steps
         _copy_stack(frames, rows, row, next_stacks, index)
         _copy_row(masks, row, next_mask, index)
 
@@ -267,7 +284,16 @@ def _held(reward: float, largest: float) -> float:
 
 
 @lean_kernel
-def _ahead(rows: Array, row: int) -> int:
+def behind(rows: Array, row: int) -> int:
+    """The row of the episode's previous observation; or −1 if there is none, or no longer."""
+    gap = rows[row].before
+    before = row - gap + (len(rows) if gap > row else 0)
+    return int(before if gap and rows[before].after == gap else -1)
+
+
+@lean_kernel
+def ahead(rows: Array, row: int) -> int:
+    """The row of the episode's next observation; or `row`, if there is none."""
     row += rows[row].after
     return int(row - len(rows) if row >= len(rows) else row)
 

@@ -18,6 +18,7 @@ def shareable(settings: dict[str, Any]) -> dict[str, Any]:
     players = {
         name: opponents.with_paths(settings[name], lambda path: {USER_CODE: "hidden"})
         for name in opponents.SETTINGS
+        if name in settings
     }
     return settings | players | {"env_kwargs": kwargs and kwargs | hidden, "start_from": None}
 

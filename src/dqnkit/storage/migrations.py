@@ -32,7 +32,8 @@ def from_format_1(tree: Tree) -> Tree:
     if tree["kind"] == "dqn":
         tree["settings"] |= {
             "encoding": "plain", "munchausen": False, "weight_decay": 0.0, "td_lambda": 1.0,
-            "random_shift": 0, "budget": None,
+            "random_shift": 0, "budget": None, "memory": None, "sequence_length": 128,
+            "late_credit": False,
         }  # fmt: skip
         tree["settings"] |= {
             "dataset": None, "conservatism": 2.0, "imitate": False, "held_out": 0.1,
@@ -64,7 +65,7 @@ def _state(old: Tree, settings: Tree, read: Read, into: Tree | None) -> Tree:
     loop = read(old["loop"])
     board, held = loop["board"], core["explorer"].pop("held")
     heads = np.tile([-1, 0], (len(held), 1))
-    core["explorer"]["last"] = [np.nan, np.nan]
+    core["explorer"] |= {"last": [np.nan, np.nan], "novelty": None}
     core["scoreboard"] = board | {"recent_infos": []}
     stacks = loop["history"] and loop["history"]["stacks"]
     if "replay" in core:
@@ -82,7 +83,7 @@ def _state(old: Tree, settings: Tree, read: Read, into: Tree | None) -> Tree:
         n_step = 3 if settings["n_step"] == "auto" else settings["n_step"]
         _link_ring(core["replay"], heads, depth, n_step)
     actor = {"stacks": stacks, "actions": held[:, 0], "off_policy": True, "held": held[:, 1]}
-    actor["memories"] = None
+    actor |= {"memories": None, "cells": 0}
     episodes = {"actor": actor, "totals": board["open"], "heads": heads}
     manager: Tree = {"fingerprint": None, "assigned": {}, "numbers": None, "statistics": {}}
     for env in loop["envs"] if isinstance(loop["envs"], list) else ():

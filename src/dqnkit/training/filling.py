@@ -66,7 +66,14 @@ def rows_for(data: Dataset) -> int:
 def reward_unit(replay: Replay) -> float:
     """The mean size of a step's reward, in which a few outliers do not count."""
     rows = replay.ring.rows[: replay.ring.filled]
-    return float(reward_sizes(rows)[0] * np.count_nonzero(rows["reward"]) / len(rows)) or 1.0
+    return (
+        float(
+            reward_sizes(rows, replay.ring.rewards)[0]
+            * np.count_nonzero(rows["reward"])
+            / len(rows)
+        )
+        or 1.0
+    )
 
 
 def fill(replay: Replay, data: Dataset) -> None:
