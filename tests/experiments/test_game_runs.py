@@ -84,6 +84,11 @@ def test_the_report_shows_each_seat_and_no_training_return(tictactoe_run):
     assert "Training return" not in page
 
 
+def test_a_games_replay_is_prioritized_unless_one_is_given(tictactoe_run):
+    assert dq.report.read(tictactoe_run)[0].settings["agent.replay.kind"] == "prioritized"
+    assert dq.DQN("classic/tictactoe_v3", replay="uniform").settings["replay"] == dq.Uniform()
+
+
 def test_eval_gives_a_line_for_each_seat(tictactoe_run, command):
     status, out = command("eval", tictactoe_run, "--episodes", 6, "--baselines")
     rows = [line.split() for line in out.splitlines()[2:4]]

@@ -44,6 +44,8 @@ class Agent:
         self.envs = envs = None if isinstance(settings.env, Spaces) else EnvManager(settings)
         if envs:
             encoder, self.actions = envs.encoder, envs.actions
+            if envs.is_game:
+                settings.suit_a_game()
         else:
             encoder = settings.encoder(settings.env.observation_space, settings.preprocess)
             self.actions = Actions(settings.env.action_space, settings.buttons)

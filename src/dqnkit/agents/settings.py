@@ -16,6 +16,7 @@ from dqnkit.learning.deep import DeepCore
 from dqnkit.learning.network import QNetwork
 from dqnkit.learning.settings import TableSettings
 from dqnkit.learning.table import Table, TableCore
+from dqnkit.replay.samplers import Prioritized
 from dqnkit.settings.validation import Count, parameters
 from dqnkit.spaces.actions import Actions
 from dqnkit.spaces.encoding import Encoder
@@ -45,6 +46,9 @@ class AgentSettings(GameSettings, EnvSettings):
             raise SettingError("a dataset is for dq.DQN: a table does not learn from logs")
         if isinstance(self.env, Spaces):
             self.require_no_env("dq.Spaces")
+
+    def suit_a_game(self) -> None:
+        """Take the defaults of self-play, now that the env has turned out to be a game."""
 
     def require_no_env(self, instead: str) -> None:
         for name, declared in parameters(EnvSettings).items():
@@ -76,6 +80,10 @@ class DQNSettings(LogSettings, AgentSettings):
         super().__post_init__()
         if self.env is None and self.dataset is not None:
             self.require_no_env("a dataset")
+
+    def suit_a_game(self) -> None:
+        if "replay" not in self.given:  # or the usual lines of play drown the rare positions
+            self.replay = Prioritized()
 
     def encoder(self, space: Space[Any], preprocess: Sequence[Any]) -> Encoder:
         """The `auto` encoder where it suits the network. `encoding` then says which it is."""

@@ -191,9 +191,10 @@ class Config:
     def training_keywords(self, trust_code: bool = False) -> dict[str, Any]:
         """All the keywords, once it is checked that they make a run together."""
         keywords = self.keywords(trust_code)
-        if keywords["start_from"]:  # its source supplies those that are not written
-            unwritten = set(POLICY_SETTINGS) - set(self.settings)
-            keywords = {name: value for name, value in keywords.items() if name not in unwritten}
+        # The agent settles these itself: by its kind of env, and from the source of its weights.
+        unwritten = {"replay", *(POLICY_SETTINGS if keywords["start_from"] else ())}
+        unwritten -= set(self.settings)
+        keywords = {name: value for name, value in keywords.items() if name not in unwritten}
         self.kind.settings_type(**keywords)
         counts_episodes = self.train.episodes or self.train.stop_on == "training"
         if counts_episodes and keywords.get("dataset") is not None:

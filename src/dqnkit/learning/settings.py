@@ -50,7 +50,7 @@ class LearnerSettings(Settings):
     """The network, and how one update changes it.
 
     Args:
-        network: `mlp`, `nature`, `small`, `board`, `impala`, an `nn.Module` or a factory.
+        network: `mlp`, `nature`, `small`, `impala`, an `nn.Module` or a factory.
             Default: by the space.
         hidden: Widths of the hidden layers. Default: 128, 128 in an MLP.
         memory: The width of a recurrent state, for envs whose observations hide something.
@@ -96,7 +96,8 @@ class DeepSettings(LearnerSettings, CoreSettings):
         late_credit: Learn what earns an episode's last reward, and pay it at those steps.
         sequence_length: With `memory`, the most steps that are learned from in one piece.
         random_shift: Move each sampled image by up to this many pixels.
-        replay: `Uniform`, `Prioritized`, `Threshold` or your own `Sampler`.
+        replay: `Uniform`, `Prioritized`, `Threshold` or your own `Sampler`. In a game the
+            default is `Prioritized`.
         lr: The learning rate: a number, a schedule, or a function of the step.
         batch_size: Transitions in an update.
         warmup: Steps of random play before the first update.

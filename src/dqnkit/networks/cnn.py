@@ -23,9 +23,8 @@ SMALL = {
     1: [(16, 3, 1, 1)],
 }
 IMPALA = {1: [(16, 3, 1, 1), (32, 3, 1, 1), (32, 3, 1, 1)]}  # each starts a stage
-BOARD = {1: [(32, 3, 1, 1)] * 3}  # keeps every square, and sees three squares each way
 BRIGHTEST = 1e6  # a scaled pixel is held to this, so that a "no data" of 3e38 overflows nothing
-TORSOS = {"nature": NATURE, "small": SMALL, "board": BOARD, "impala": IMPALA}
+TORSOS = {"nature": NATURE, "small": SMALL, "impala": IMPALA}
 
 
 class CNN(BuiltIn):

@@ -43,7 +43,7 @@ def from_format_1(tree: Tree) -> Tree:
     tree["settings"] |= {"start_from": None, "eval_env": None, "break_loops": False}
     tree["settings"] |= {
         "opponents": ["self", "past"], "eval_opponents": ["random"], "past_selves": 10,
-        "snapshot_every": 10_000, "random_openings": 0.75,
+        "snapshot_every": 10_000, "random_openings": 0.85,
     }  # fmt: skip
     tree["statistics"] = {}
     if "method" in tree:

@@ -29,7 +29,7 @@ class GameSettings(Settings):
     eval_opponents: Any = field(default_factory=lambda: [RANDOM])
     past_selves: Count = 10
     snapshot_every: Count = 10_000
-    random_openings: Annotated[float, Field(ge=0, lt=1)] = 0.75
+    random_openings: Annotated[float, Field(ge=0, lt=1)] = 0.85
 
     def __post_init__(self) -> None:
         for name in SETTINGS:
