@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from dqnkit.agents.loading import load_policy as load_policy
     from dqnkit.agents.policy import Policy as Policy
     from dqnkit.agents.q_learning import QLearning as QLearning
+    from dqnkit.agents.recording import estimate as estimate
+    from dqnkit.agents.recording import record as record
     from dqnkit.agents.scoring import evaluate as evaluate
     from dqnkit.backends.optimizers import Adam as Adam
     from dqnkit.backends.optimizers import RMSProp as RMSProp
@@ -44,7 +46,9 @@ if TYPE_CHECKING:
     from dqnkit.rules.quantile import Quantile as Quantile
     from dqnkit.rules.rule import Rule as Rule
     from dqnkit.rules.scalar import Scalar as Scalar
+    from dqnkit.spaces.labels import Labels as Labels
     from dqnkit.spaces.pair import Spaces as Spaces
+    from dqnkit.storage.datasets.dataset import Dataset as Dataset
 
 _extra_ids.register()
 
@@ -56,6 +60,9 @@ _NAMES = {
     "agents.loading": ["load", "load_policy"],
     "agents.policy": ["Policy"],
     "agents.q_learning": ["QLearning"],
+    "agents.recording": ["estimate", "record"],
+    "storage.datasets.dataset": ["Dataset"],
+    "spaces.labels": ["Labels"],
     "agents.scoring": ["evaluate"],
     "learning.schedules": ["Exponential", "Linear", "Plateau"],
     "backends.optimizers": ["Adam", "RMSProp"],

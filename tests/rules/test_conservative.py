@@ -16,7 +16,7 @@ def batch_of(actions, masks, rewards=None):
     return dq.Batch(None, actions, rewards, nothing, None, masks, masks, nothing + 1, actions)
 
 
-@pytest.mark.parametrize(("rule", "slope"), [(dq.Scalar(), 30), (dq.Quantile(8), 2)])
+@pytest.mark.parametrize(("rule", "slope"), [(dq.Scalar(), 30), (dq.Quantile(8), 0.5)])
 def test_the_loss_and_its_gradient(rule, slope):
     rng = np.random.default_rng(0)
     outputs = rng.normal(0, 50, (6, 3, rule.outputs_per_action)).astype(np.float32)
@@ -50,7 +50,7 @@ def test_where_the_values_settle(rule, imitates):
         rate = 10 if isinstance(rule, dq.Categorical) else 0.5
         table -= rate * penalty(outputs, comparison, batch, None)[1].mean(axis=0)
     usual, better, never = rule.q_values(table)[0]
-    assert never < min(usual, better) - 0.25
+    assert never < min(usual, better) - 0.1
     assert usual - better == pytest.approx(np.log(3) / 4, abs=0.05) if imitates else better > usual
 
 

@@ -5,6 +5,7 @@ import secrets
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, ClassVar, Self
 
 from gymnasium import Space
@@ -24,6 +25,7 @@ from dqnkit.settings.validation import Whole, build_steps, convert
 from dqnkit.spaces.actions import Actions
 from dqnkit.spaces.pair import Spaces
 from dqnkit.spaces.preprocess import MaxPool, Skip
+from dqnkit.storage.datasets.dataset import Dataset
 from dqnkit.training.ask_tell import AskTell
 from dqnkit.training.evaluation import Evaluation
 from dqnkit.training.evaluator import Evaluator
@@ -36,6 +38,7 @@ log = logging.getLogger("dqnkit")
 class Agent:
     kind: ClassVar[str]
     settings_type: ClassVar[type[DQNSettings | QLearningSettings]]
+    datasets: Mapping[str, Dataset] = MappingProxyType({})  # by the settings that gave them
 
     def __init__(self, settings: DQNSettings | QLearningSettings) -> None:
         if settings.seed is None:

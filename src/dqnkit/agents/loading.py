@@ -4,6 +4,7 @@ import copy
 import inspect
 import logging
 import re
+from pathlib import Path
 from typing import Any, TypeVar, overload
 
 from dqnkit.agents.agent import Agent
@@ -14,10 +15,12 @@ from dqnkit.agents.q_learning import QLearning
 from dqnkit.agents.saving import POLICY_SETTINGS, PathLike, find
 from dqnkit.errors import FileError, SettingError
 from dqnkit.settings.describe import USER_CODE, describe, has_user_code
+from dqnkit.settings.sources import SOURCES, path_of
 from dqnkit.settings.validation import parameters, reject_unknown
 from dqnkit.spaces.actions import Actions
 from dqnkit.spaces.pair import Spaces
 from dqnkit.spaces.saved import space_from_data, space_to_data
+from dqnkit.storage.datasets.dataset import Dataset
 from dqnkit.storage.files import SavedFile
 from dqnkit.storage.run_folder import BEST, CHECKPOINT
 
@@ -29,6 +32,7 @@ CHANGEABLE = {
     "gradient_steps", "target_every", "tau", "epsilon", "exploration", "patience", "workers",
     "device", "precision", "eval_env", "munchausen", "weight_decay", "random_shift",
     "break_loops", "opponents", "eval_opponents", "snapshot_every", "random_openings",
+    "conservatism", "guidance",
 }  # fmt: skip
 
 
@@ -55,7 +59,7 @@ def load(path: PathLike, *, agent_class: type[Agent] | None = None, **changes: A
         if "device" in saved and "device" not in changes and not _is_here(saved["device"]):
             log.warning("this machine has no device %s, so it is now auto", saved["device"])
             keywords["device"] = "auto"
-        keywords["start_from"] = None
+        keywords |= {"start_from": None} | _saved_datasets(file, saved, keywords)
         if keywords["env"] is None:
             spaces = file.read("spaces")
             keywords["env"] = Spaces(
@@ -119,6 +123,20 @@ def _with_user_code(
     if given.get("encoding") == "auto":  # it was settled when training began
         given = given | {"encoding": saved["encoding"]}
     return {name: saved[name] for name in names} | given
+
+
+def _saved_datasets(
+    file: SavedFile, saved: dict[str, Any], keywords: dict[str, Any]
+) -> dict[str, Dataset]:
+    """The file's own copies, in place of those that are not given or whose paths are gone."""
+    copies = {}
+    for name in filter(saved.get, SOURCES):
+        path = path_of(keywords[name])
+        if is_gone := path is not None and not Path(path).expanduser().exists():
+            log.warning("%s does not exist, so its copy in %s is used", path, file.path)
+        if is_gone or keywords[name] == saved[name]:
+            copies[name] = Dataset.from_data(file.read("datasets")[name])
+    return copies
 
 
 def _build(subclass: Any, kind: Any, keywords: dict[str, Any], own: dict[str, Any]) -> Agent:

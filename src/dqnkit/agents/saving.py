@@ -31,6 +31,7 @@ POLICY_SETTINGS = (
 )  # fmt: skip
 TRAINING_BRANCHES = (
     "state",
+    "datasets",
     "subclass",
     "task",
     "run",
@@ -101,6 +102,7 @@ def checkpoint(agent: "Agent") -> dict[str, Any]:
         "subclass": None if is_built_in else type(agent).__name__,
         "task": agent.envs and _env_identity(agent.envs.fingerprint),
         "state": agent.get_state(),
+        "datasets": {name: data.to_data() for name, data in agent.datasets.items()},
     }
 
 
@@ -108,6 +110,7 @@ def checkpoint_bytes(agent: "Agent", steps: int) -> int:
     """About how large a checkpoint is by `steps`."""
     weights = sum(getattr(array, "nbytes", 0) for array in agent.get_weights().values())
     rows = sum(array[: 2 * steps].nbytes for array in _arrays_in(agent.large_arrays()))
+    rows += sum(2 * data.nbytes for data in agent.datasets.values())  # a replay holds one again
     return 4 * weights + rows  # with a target and two moments; an episode adds a last row
 
 
@@ -157,6 +160,7 @@ def _task(tree: dict[str, Any]) -> dict[str, Any]:
     return {
         "kind of agent": tree["kind"],
         "env": settings["env"],
+        "dataset": settings.get("dataset"),  # a table has no such setting
         "env_kwargs": (settings["env_kwargs"] or {}) | {"render_mode": None},
         "observation space": space_from_data(spaces["observation"]),
         "action space": space_from_data(spaces["action"]),

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from dqnkit.agents.agent import Agent
-from dqnkit.agents.dqn import DQN
 from dqnkit.agents.recording import estimate
 from dqnkit.storage.atomic import write_text
 from dqnkit.storage.run_folder import BASELINES
@@ -38,7 +37,7 @@ def record_baselines(
 
 
 def _score(agent: Agent, episodes: int, function: Callable[..., Any]) -> float:
-    if isinstance(agent, DQN) and agent.envs is None:
+    if agent.envs is None:
         alike = {name: agent.settings[name] for name in ("gamma", "held_out")}
         return estimate(function, agent.datasets["dataset"], **alike).value
     return agent.baselines(episodes, functions={"": function}, built_in=False)[""].mean
@@ -48,8 +47,7 @@ def _built_in(agent: Agent, episodes: int) -> dict[str, float]:
     """In few steps. A player whose episodes are too long is left out."""
     if agent.envs is None:
         return {}
-    datasets = agent.datasets if isinstance(agent, DQN) else {}
-    logs = {f"the {name}": float(data.returns.mean()) for name, data in datasets.items()}
+    logs = {f"the {name}": float(data.returns.mean()) for name, data in agent.datasets.items()}
     budget = min(max(int(SHARE * agent.steps), MIN_STEPS), MAX_STEPS)
     actions = agent.actions.count
     max_steps = budget // (1 + actions if actions <= MAX_CONSTANT_BASELINES else 1)

@@ -44,9 +44,9 @@ class Conservative:
             )
         self.rule, self.weight, self.first_row = rule, weight, 0
         self.temperature = TEMPERATURE * unit
-        # A quantile's loss is a quarter as steep as the squared error, and they are summed.
-        self.slope = rule.slope(unit) or unit
-        if isinstance(rule, Quantile):
+        # Where the rule's slope has a limit, this one stays well below it, or no error could win.
+        self.slope = min(rule.slope(unit) or unit, (rule.slope(np.inf) or np.inf) / 4)
+        if isinstance(rule, Quantile):  # each has a quarter of the squared error's slope
             self.slope *= rule.quantiles / 4
             self.midpoints = (np.arange(rule.quantiles, dtype=np.float32) + 0.5) / rule.quantiles
 

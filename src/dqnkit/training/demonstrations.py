@@ -17,6 +17,7 @@ from dqnkit.storage.datasets.trees import joined
 from dqnkit.training.filling import fill, reward_unit, rows_for, with_training_rewards
 
 SHARE = 0.25  # of `batch_size`: the rows that join each batch
+REHEARSAL, REHEARSAL_TARGET_EVERY = 2000, 20  # updates
 SHOWN_STEPS = 1000  # that also start off the agent's own replay, for the fitted scales to see
 
 
@@ -45,13 +46,15 @@ class Demonstrations:
     def gradient_step(self, batch: Batch, lr: float) -> tuple[Array, Array]:
         learner, board, size = self.core.learner, self.core.scoreboard, len(batch.action)
         self.replay.largest_reward = self.core.replay.largest_reward
+        self.penalty.weight = self.guidance.value(board.steps, board.episodes)
+        learner.penalty = self.penalty if self.penalty.weight else None
+        if not self.core.updates and not self.core.scaler.is_pretrained:
+            self._rehearse(size, lr)
         shown = self.replay.sample(self.rows)
         both = [
             a if a is None else joined(a, b) for a, b in zip(list[Any](batch), shown, strict=True)
         ]
-        self.penalty.weight = self.guidance.value(board.steps, board.episodes)
         self.penalty.first_row = size
-        learner.penalty = self.penalty if self.penalty.weight else None
         errors, losses = learner.gradient_step(Batch._make(both), lr)
         return errors[:size], losses[:size]
 
@@ -61,3 +64,14 @@ class Demonstrations:
     def set_state(self, state: dict[str, Array]) -> None:
         for name, stream in self.get_state().items():
             np.copyto(stream, state[name])
+
+    def _rehearse(self, size: int, lr: float) -> None:
+        """Learn from the demonstrations alone, before the first update.
+
+        Where steps cost something, all that is untried would else look better than what was shown.
+        """
+        learner, self.penalty.first_row = self.core.learner, 0
+        for count in range(1, REHEARSAL + 1):
+            learner.gradient_step(self.replay.sample(size), lr)
+            if not count % REHEARSAL_TARGET_EVERY:
+                learner.move_target()
