@@ -69,7 +69,10 @@ class Agent:
             self._loop, league = self_play(envs, core, settings.seed, settings)
         else:
             settings.require_no_game()
-            self._loop, league = Loop(envs, core, settings.seed) if envs else None, League()
+            self._loop, league = (
+                settings.loop(envs, core, settings.seed) if envs else None,
+                League(),
+            )
         if start and envs:
             start.pass_statistics(envs)
         self._evaluator = Evaluator(
@@ -232,9 +235,13 @@ class Agent:
         saving.export(self, path)
 
     def close(self) -> None:
-        """Close the envs, and end their workers."""
-        if self.envs:
-            self.envs.close()
+        """Close the envs, and end their workers or actors."""
+        try:
+            if self._loop:
+                self._loop.close()
+        finally:
+            if self.envs:
+                self.envs.close()
 
     def get_weights(self) -> dict[str, Any]:
         """The online network's `state_dict` as arrays, or the table."""

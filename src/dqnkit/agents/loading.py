@@ -14,6 +14,7 @@ from dqnkit.agents.policy import Policy
 from dqnkit.agents.q_learning import QLearning
 from dqnkit.agents.saving import POLICY_SETTINGS, PathLike, find
 from dqnkit.errors import FileError, SettingError
+from dqnkit.processes.cluster import is_elsewhere
 from dqnkit.settings.describe import USER_CODE, describe, has_user_code
 from dqnkit.settings.sources import SOURCES, path_of
 from dqnkit.settings.validation import parameters, reject_unknown
@@ -32,7 +33,7 @@ CHANGEABLE = {
     "gradient_steps", "target_every", "tau", "epsilon", "exploration", "patience", "workers",
     "device", "precision", "eval_env", "munchausen", "weight_decay", "random_shift",
     "break_loops", "opponents", "eval_opponents", "snapshot_every", "random_openings",
-    "conservatism", "guidance",
+    "conservatism", "guidance", "actors", "ray", "actor_cpus",
 }  # fmt: skip
 
 
@@ -105,6 +106,8 @@ def load_policy(path: PathLike, **parts: Any) -> Policy:
 
 def is_code(name: str, value: Any) -> bool:
     """Whether a saved setting stands for code. Gymnasium imports the module in `module:Env-v0`."""
+    if name == "ray":
+        return is_elsewhere(value)
     return has_user_code(value) or (name in ("env", "eval_env") and ":" in str(value))
 
 

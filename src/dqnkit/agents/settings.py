@@ -8,6 +8,7 @@ from typing import Any, Literal
 from gymnasium import Space
 
 from dqnkit.agents.logs import LogSettings
+from dqnkit.envs.manager import EnvManager
 from dqnkit.envs.settings import EnvSettings
 from dqnkit.errors import SettingError
 from dqnkit.learning.actor import QFunction
@@ -22,7 +23,10 @@ from dqnkit.spaces.actions import Actions
 from dqnkit.spaces.encoding import Encoder
 from dqnkit.spaces.pair import Spaces
 from dqnkit.storage.datasets.dataset import Dataset
+from dqnkit.training.actors.loop import ActorLoop
+from dqnkit.training.actors.settings import ActorSettings
 from dqnkit.training.games.settings import GameSettings
+from dqnkit.training.loop import Loop
 
 WITHOUT_ENV = ("env", "preprocess", "reward", "buttons")  # the env's settings that need no env
 
@@ -58,7 +62,7 @@ class AgentSettings(GameSettings, EnvSettings):
 
 
 @dataclass(kw_only=True)
-class DQNSettings(LogSettings, AgentSettings):
+class DQNSettings(ActorSettings, LogSettings, AgentSettings):
     """The keywords of `DQN`.
 
     Args:
@@ -80,6 +84,8 @@ class DQNSettings(LogSettings, AgentSettings):
         super().__post_init__()
         if self.env is None and self.dataset is not None:
             self.require_no_env("a dataset")
+        if self.actors and (self.dataset is not None or isinstance(self.env, Spaces)):
+            raise SettingError("actors needs an env to train on, not a dataset or dq.Spaces")
 
     def suit_a_game(self) -> None:
         if "replay" not in self.given:  # or the usual lines of play drown the rare positions
@@ -97,6 +103,10 @@ class DQNSettings(LogSettings, AgentSettings):
     def core(self, encoder: Encoder, actions: Actions, n_envs: int) -> Core:
         return DeepCore(encoder, actions, self, n_envs)
 
+    def loop(self, envs: EnvManager, core: Core, seed: int) -> Loop:
+        assert isinstance(core, DeepCore)
+        return ActorLoop(envs, core, seed, self) if self.actors else Loop(envs, core, seed)
+
     def q_function(self, encoder: Encoder, actions: Actions) -> QFunction:
         return QNetwork(encoder, actions, self)
 
@@ -110,6 +120,9 @@ class QLearningSettings(TableSettings, AgentSettings):
 
     def core(self, encoder: Encoder, actions: Actions, n_envs: int) -> Core:
         return TableCore(encoder, actions, self)
+
+    def loop(self, envs: EnvManager, core: Core, seed: int) -> Loop:
+        return Loop(envs, core, seed)
 
     def q_function(self, encoder: Encoder, actions: Actions) -> QFunction:
         return Table(encoder, actions, self)

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import asdict, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from gymnasium.vector import VectorEnv
 
@@ -41,6 +41,14 @@ def source_of(settings: dict[str, Any]) -> EnvSource:
     return EnvSource(settings["env"], settings["env_kwargs"] or {}, wrappers, preprocess)
 
 
+class EnvCall(NamedTuple):
+    """A call of a `TrainingEnv`'s method that sets one attribute."""
+
+    number: int  # later ones have higher numbers
+    method: str
+    args: tuple[Any, ...]
+
+
 class EnvManager:
     def __init__(self, settings: EnvSettings) -> None:
         self.workers, self.eval_env = settings.workers, settings.eval_env
@@ -54,7 +62,9 @@ class EnvManager:
             raise SettingError("a VectorEnv has its own size and workers: drop n_envs and workers")
         self.is_game = isinstance(env, Turns)
         if self.is_game:
-            for name in filter(settings.settings().get, ("workers", "life_loss", "patience")):
+            for name in filter(
+                settings.settings().get, ("workers", "actors", "life_loss", "patience")
+            ):
                 raise SettingError(f"{name} does not combine with self-play on a PettingZoo game")
             self.options = EpisodeOptions()  # each seat shapes its own rewards
         observations, actions = single_spaces(env)
@@ -69,6 +79,8 @@ class EnvManager:
         self.edits: list[str] = []  # how the task differs from the saved one that it goes on from
         self._statistics: Numbers = {}
         self._assigned: dict[str, Any] = {}
+        self._calls: dict[object, EnvCall] = {}  # the latest for each attribute, oldest first
+        self.has_copies = bool(self.workers) or (self.n_envs > 1 and not self.is_vector)
         self._first = [env]  # made to learn the spaces, and then used
         self._eval_env: OtherEnv | None = None
         self._games: VectorPool | None = None  # a built-in game's boards for evaluation
@@ -95,7 +107,13 @@ class EnvManager:
         if self.workers and self.source.is_instance:
             attributes.set_attr(self.source.env, name, value)
         self._assigned[name] = value
+        self._note_call(name, "set_attr", name, value)
         self.note_attributes()
+
+    @property
+    def calls(self) -> list[EnvCall]:
+        """What brings an env that is played elsewhere up to date with the user's changes."""
+        return list(self._calls.values())
 
     def note_attributes(self) -> None:
         """The user's code runs next, and may set attributes on the instance."""
@@ -106,6 +124,8 @@ class EnvManager:
         """Set on every env what the user has set on the instance since `note_attributes`."""
         if self._watch and (changes := self._watch.changes()):
             self.pool.has_episodes &= all(self.pool.each("follow", changes))
+            for change in changes:
+                self._note_call((change.layer, change.name), "follow", [change])
             self.note_attributes()
 
     def statistics(self) -> Numbers:
@@ -248,9 +268,13 @@ class EnvManager:
             return WorkerTrainingPool(source, *parts, self.n_envs, self.workers, seed)
         return VectorTrainingPool(TrainingEnv(source.make_batch(self.n_envs), source), *parts)
 
+    def _note_call(self, attribute: object, method: str, *args: Any) -> None:
+        number = self.calls[-1].number + 1 if self._calls else 0
+        self._calls.pop(attribute, None)
+        self._calls[attribute] = EnvCall(number, method, args)
+
     def _start_watching(self) -> None:
-        has_copies = self.workers or (self.n_envs > 1 and not self.is_vector)
-        if self.source.is_instance and has_copies:
+        if self.source.is_instance and self.has_copies:
             self._watch = Watch(self.source.env)
 
     def _other(self, env: Any) -> OtherEnv:

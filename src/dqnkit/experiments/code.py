@@ -13,7 +13,7 @@ from dqnkit.settings.imports import import_module, import_object, is_import_path
 from dqnkit.settings.sources import SOURCES
 from dqnkit.storage.run_folder import holds_run
 
-_NEVER_CODE = ("env_kwargs", "buttons", "device", "start_from", *SOURCES)
+_NEVER_CODE = ("env_kwargs", "buttons", "device", "ray", "start_from", *SOURCES)
 _FACTORIES = ("env", "network", "optimizer", "wrappers")  # the agent calls these itself
 _KWARGS = ("env.kwargs", "eval_env.kwargs")
 

@@ -18,6 +18,7 @@ from dqnkit.errors import SettingError, UntrustedCode
 from dqnkit.experiments import code, typos
 from dqnkit.experiments.shipped import shipped_configs
 from dqnkit.learning.budget import BUDGETED, settings_for
+from dqnkit.processes.cluster import is_elsewhere
 from dqnkit.settings import opponents, variables, yaml_io
 from dqnkit.settings.describe import describe, has_user_code
 from dqnkit.settings.sources import SOURCES, path_of, with_path
@@ -242,6 +243,8 @@ class Config:
         written = {name: everything[name] for name in names if name in everything}
         needs = [path for name, value in written.items() for path in code.code_in(name, value)]
         needs += [f"the variable {name}" for name in variables.names_in(written)]
+        if is_elsewhere(written.get("ray")):
+            needs.append(f"the Ray cluster at {written['ray']}")
         if needs and self.is_a_runs and not trust_code:
             raise UntrustedCode(f"{self.folder} needs its own code: {', '.join(needs)}")
 

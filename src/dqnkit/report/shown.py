@@ -47,6 +47,8 @@ class _Hider:
             return with_path(node, lambda at: self._hidden(key, (folder / at).resolve()))
         if key in opponents.SETTINGS:
             node = opponents.with_paths(node, lambda at: self._hidden(key, (folder / at).resolve()))
+        if key == "ray" and isinstance(node, str):
+            return self._hidden(key, node)
         if isinstance(node, list):
             return [self.config(item, folder) for item in node]
         if not isinstance(node, dict):

@@ -20,7 +20,8 @@ def shareable(settings: dict[str, Any]) -> dict[str, Any]:
         for name in opponents.SETTINGS
         if name in settings
     }
-    return settings | players | {"env_kwargs": kwargs and kwargs | hidden, "start_from": None}
+    local = dict.fromkeys(settings.keys() & {"start_from", "ray"})
+    return settings | players | local | {"env_kwargs": kwargs and kwargs | hidden}
 
 
 def private_arguments(env: object, kwargs: Mapping[str, Any] | None) -> list[str]:

@@ -33,7 +33,7 @@ def from_format_1(tree: Tree) -> Tree:
         tree["settings"] |= {
             "encoding": "plain", "munchausen": False, "weight_decay": 0.0, "td_lambda": 1.0,
             "random_shift": 0, "budget": None, "memory": None, "sequence_length": 128,
-            "late_credit": False,
+            "late_credit": False, "actors": 0, "ray": None, "actor_cpus": 0.0,
         }  # fmt: skip
         tree["settings"] |= {
             "dataset": None, "conservatism": 2.0, "imitate": False, "held_out": 0.1,

@@ -34,6 +34,9 @@ class Loop:
                 finished = self._play(until, held, each_episode)
             yield self.core.progress(finished)
 
+    def close(self) -> None:
+        """End what it has started beside the envs."""
+
     def _play(self, until: int, held: HeldSignals, each_episode: bool) -> Array:
         """Step for a while; with `each_episode`, only until episodes end, which it then gives."""
         pool, board = self.pool, self.core.scoreboard
