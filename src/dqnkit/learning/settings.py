@@ -50,7 +50,7 @@ class LearnerSettings(Settings):
     """The network, and how one update changes it.
 
     Args:
-        network: `mlp`, `nature`, `small`, `impala`, an `nn.Module` or a factory.
+        network: `mlp`, `nature`, `small`, `board`, `impala`, an `nn.Module` or a factory.
             Default: by the space.
         hidden: Widths of the hidden layers. Default: 128, 128 in an MLP.
         memory: The width of a recurrent state, for envs whose observations hide something.

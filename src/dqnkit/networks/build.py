@@ -15,7 +15,13 @@ from dqnkit.networks.mlp import MLP
 from dqnkit.settings.validation import suggest
 from dqnkit.spaces.encoding import VECTOR, Encoder
 
-DEFAULT_HIDDEN = {"mlp": [128, 128], "nature": [512], "small": [128], "impala": [256]}
+DEFAULT_HIDDEN = {
+    "mlp": [128, 128],
+    "nature": [512],
+    "small": [128],
+    "board": [128, 64],
+    "impala": [256],
+}
 NATURE_FROM_SIDE = 64
 
 

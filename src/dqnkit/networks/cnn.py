@@ -23,8 +23,9 @@ SMALL = {
     1: [(16, 3, 1, 1)],
 }
 IMPALA = {1: [(16, 3, 1, 1), (32, 3, 1, 1), (32, 3, 1, 1)]}  # each starts a stage
+BOARD = {3: [(32, 4, 1, 1), (32, 2, 1, 0)]}  # a line of four fits into one filter
 BRIGHTEST = 1e6  # a scaled pixel is held to this, so that a "no data" of 3e38 overflows nothing
-TORSOS = {"nature": NATURE, "small": SMALL, "impala": IMPALA}
+TORSOS = {"nature": NATURE, "small": SMALL, "board": BOARD, "impala": IMPALA}
 
 
 class CNN(BuiltIn):
