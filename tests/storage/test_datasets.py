@@ -88,7 +88,8 @@ def test_minari_reads_what_is_saved_for_it_and_nothing_is_lost(tmp_path, monkeyp
     minari = pytest.importorskip("minari")
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
     data = nested()
-    data.save_minari(folder := tmp_path / "mine" / "cards-v0")
+    monkeypatch.chdir(tmp_path)
+    data.save_minari(folder := "mine/cards-v0")
     theirs = minari.load_dataset("mine/cards-v0")
     assert (theirs.total_steps, theirs[0].terminations.tolist()) == (6, [False, False, True])
     for back in (Dataset.read(folder), *map(Dataset.from_minari, [theirs, "mine/cards-v0"])):

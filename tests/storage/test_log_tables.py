@@ -82,6 +82,7 @@ AS_SAVED = {
     "padded": text(between=" , "),
     "a last delimiter": text([[*row, ""] for row in ROWS]),
     "a note on two lines": with_cell(0, "note", '"one,\ntwo"'),
+    "accounts": text().replace("-1.5", "(1.5)").replace("-0.25", "0.25-"),
     "a real minus": text().replace(",-", ",−"),
 }
 
@@ -112,6 +113,7 @@ def test_tables_as_people_save_them(read, content, monkeypatch):
         (text(), {"observation": "x", "observation_space": 4}, "'0.5' is not in Discrete"),
         (text(header=[*HEADER[:-1], "r"]), {}, "2 columns named 'r'"),
         (text([["1", "1,234", "2", "go", "0", "no", ""]], between=";"), {}, "decimal="),
+        (text(), {"reward": "payment"}, "choose from trip, x, fuel left"),
         (text([]), {}, "no rows"),
         ("", {}, "empty"),
         (b"PK\3\4", {}, "workbook"),

@@ -1,5 +1,6 @@
 """Turns a block's cells into numbers, flags and labels, however people have written them."""
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -21,6 +22,7 @@ FALSE = ("false", "falsch", "faux", "falso", "onwaar")
 YES, NO = (*TRUE, "t", "yes", "y"), (*FALSE, "f", "no", "n")
 _PADDING = ' \t\xa0\u200b\u202f\ufeff"'
 _GROUPS = " \xa0\u202f'\u2019"  # between thousands, beside the mark that is not the decimal one
+_MARKED = re.compile(r"[-+\d\s]*[.,][\d.,\s]+")
 _OTHER = {".": ",", ",": "."}
 
 
@@ -66,7 +68,7 @@ class Cells:
         columns = [_trimmed(block.cells[n]) for n in names if _is_text(block.cells[n])]
         if self.decimal or not columns:
             return
-        text = pa.concat_arrays(columns)
+        text = _signed(pa.concat_arrays(columns))
         if not pc.any(pc.match_substring(text, ",")).as_py():
             has_points = pc.any(pc.match_substring(text, ".")).as_py()
             self.decimal = "." if has_points else None
@@ -86,7 +88,7 @@ class Cells:
         values = self.parsed(cells).reshape(-1, width)
         if not (is_finite := abs(values) < MAX_REWARD).all():
             reason = "is not a finite number"
-            if _is_text(cells) and {".", ","} & {*str(cells[int(is_finite.argmin())])}:
+            if _is_text(cells) and _MARKED.fullmatch(str(cells[int(is_finite.argmin())])):
                 reason += f" with the decimal mark {self.decimal!r}" * bool(self.decimal)
                 reason += '; decimal="," or decimal="." says which mark the file has'
             self.require(block, name, is_finite, reason)
@@ -105,7 +107,7 @@ class Cells:
             if not pc.any(pc.match_substring(cells, ".")).as_py():
                 return _array(pc.cast(pc.replace_substring(cells, ",", "."), pa.float64()))
         coded = pc.dictionary_encode(_trimmed(cells))
-        text, mark = pc.utf8_lower(coded.dictionary), self.decimal or "."
+        text, mark = _signed(pc.utf8_lower(coded.dictionary)), self.decimal or "."
         is_number = pc.match_substring_regex(text, _number_pattern(mark))
         if not self.decimal:
             is_number = pc.and_not(is_number, pc.match_substring(text, ","))
@@ -142,6 +144,11 @@ def _is_text(cells: pa.Array) -> bool:
 
 def _trimmed(cells: pa.Array) -> pa.Array:
     return pc.utf8_trim(pc.cast(cells, pa.string()).fill_null(""), _PADDING)
+
+
+def _signed(text: pa.Array) -> pa.Array:
+    """Accounts write −5 as `(5)` or `5-`."""
+    return pc.replace_substring_regex(text, r"^\((.+)\)$|^(.+)-$", r"-\1\2")
 
 
 def _array(cells: pa.Array) -> Array:

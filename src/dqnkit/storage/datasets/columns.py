@@ -82,7 +82,7 @@ def places(names: Sequence[str], header: Sequence[str], path: Path) -> dict[str,
     for name in names:
         among, wanted = (titles, name) if name in titles else (plains, plain(name))
         if wanted not in among:
-            hint = suggest(name, filter(None, titles))
+            hint = suggest(name, [title for title in titles if title])
             if any("\ufffd" in title for title in titles):
                 hint += '. Its header is not UTF-8: pass its encoding, such as encoding="cp1252"'
             raise FileError(f"{path} has no column {name!r}; {hint}")

@@ -109,7 +109,7 @@ class Dataset:
         """Write a new Minari dataset into `folder`."""
         from dqnkit.storage.datasets.minari_folders import write_minari
 
-        write_minari(self, Path(folder).expanduser())
+        write_minari(self, Path(folder).expanduser().absolute())  # as Minari needs it
 
     @property
     def action_space(self) -> Space[Any]:

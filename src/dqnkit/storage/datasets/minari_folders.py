@@ -84,7 +84,7 @@ def _data_folder(source: str | os.PathLike[str]) -> Path:
                     f"{source} does not hold its spaces, so Minari would run the code of its env. "
                     "If you trust it, open it with Minari, and pass that to Dataset.from_minari"
                 )
-            return folder
+            return folder.absolute()
     raise FileError(f"{source} is neither a Minari dataset's folder nor the id of one in {home}")
 
 
