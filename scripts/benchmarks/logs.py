@@ -52,8 +52,8 @@ def log_of(env: str, kind: str, folder: Path) -> dq.Dataset:
     """A mixed log has as many steps of the expert as of random play."""
     if not (file := folder / f"{env}-{kind}.safetensors").exists():
         noises = {"expert": [0.0], "noisy": [NOISE], "mixed": [0.0, 1.0]}[kind]
-        players = [noisy(expert(env, folder), noise, 0) for noise in noises]
-        first, *rest = (recorded(each, env, LOG_STEPS // len(noises), 1) for each in players)
+        players = [noisy(expert(env, folder), noise, 2) for noise in noises]
+        first, *rest = (recorded(each, env, LOG_STEPS // len(noises), 2) for each in players)
         sum(rest, first).save(file)
     return dq.Dataset.read(file)
 
@@ -184,7 +184,7 @@ if __name__ == "__main__":
     parser.add_argument("part", choices=parts)
     parser.add_argument("--envs", nargs="+", default=list(EXPERTS))
     parser.add_argument("--learners", nargs="+", default=["dqnkit", "imitation"])
-    parser.add_argument("--seeds", nargs="+", type=int, default=[11, 12, 13])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[21, 22, 23])
     parser.add_argument("--updates", type=int, default=30_000)
     parser.add_argument("--episodes", type=int, default=30)
     parser.add_argument("--folder", type=Path, default=Path("runs/logs"), help="keeps the logs")

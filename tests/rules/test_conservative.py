@@ -16,7 +16,7 @@ def batch_of(actions, masks, rewards=None):
     return dq.Batch(None, actions, rewards, nothing, None, masks, masks, nothing + 1, actions)
 
 
-@pytest.mark.parametrize(("rule", "slope"), [(dq.Scalar(), 30), (dq.Quantile(8), 0.5)])
+@pytest.mark.parametrize(("rule", "slope"), [(dq.Scalar(), 30), (dq.Quantile(8), 0.25)])
 def test_the_loss_and_its_gradient(rule, slope):
     rng = np.random.default_rng(0)
     outputs = rng.normal(0, 50, (6, 3, rule.outputs_per_action)).astype(np.float32)
@@ -42,7 +42,7 @@ def test_where_the_values_settle(rule, imitates):
     """The log takes action 0 three times for a reward of 0, and action 1 once for 2."""
     rewards = np.array([0, 0, 0, 2], np.float32)
     batch = batch_of(np.array([0, 0, 0, 1]), np.ones((4, 3), bool), rewards)
-    penalty = Imitation(rule, 1.0) if imitates else Conservative(rule, 1.0, 1.0)
+    penalty = Imitation(rule, 1.0) if imitates else Conservative(rule, 1.0, 2.0)
     table = np.zeros((1, 3, rule.outputs_per_action), np.float32)
     for _ in range(400):
         outputs = table.repeat(4, axis=0)

@@ -52,7 +52,7 @@ class LogSettings(DeepSettings):
     """
 
     dataset: Source | None = None
-    conservatism: NonNegative = 2.0
+    conservatism: NonNegative = 4.0
     imitate: bool = False
     held_out: Share = HELD_OUT
     demonstrations: Source | None = None

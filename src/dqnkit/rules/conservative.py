@@ -45,7 +45,7 @@ class Conservative:
         self.rule, self.weight, self.first_row = rule, weight, 0
         self.temperature = TEMPERATURE * unit
         # Where the rule's slope has a limit, this one stays well below it, or no error could win.
-        self.slope = min(rule.slope(unit) or unit, (rule.slope(np.inf) or np.inf) / 4)
+        self.slope = min(rule.slope(unit) or unit, (rule.slope(np.inf) or np.inf) / 8)
         if isinstance(rule, Quantile):  # each has a quarter of the squared error's slope
             self.slope *= rule.quantiles / 4
             self.midpoints = (np.arange(rule.quantiles, dtype=np.float32) + 0.5) / rule.quantiles

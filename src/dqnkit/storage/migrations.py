@@ -36,7 +36,7 @@ def from_format_1(tree: Tree) -> Tree:
             "late_credit": False, "actors": 0, "ray": None, "actor_cpus": 0.0,
         }  # fmt: skip
         tree["settings"] |= {
-            "dataset": None, "conservatism": 2.0, "imitate": False, "held_out": 0.1,
+            "dataset": None, "conservatism": 4.0, "imitate": False, "held_out": 0.1,
             "demonstrations": None,
             "guidance": {"kind": "linear", "start": 1.0, "end": 0.0, "steps": 50_000},
         }  # fmt: skip
