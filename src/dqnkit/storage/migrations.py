@@ -38,7 +38,9 @@ def from_format_1(tree: Tree) -> Tree:
         tree["settings"] |= {
             "dataset": None, "conservatism": 4.0, "imitate": False, "held_out": 0.1,
             "demonstrations": None,
-            "guidance": {"kind": "linear", "start": 1.0, "end": 0.0, "steps": 50_000},
+            "guidance": {
+                "kind": "linear", "start": 1.0, "end": 0.0, "steps": 50_000, "per": "step",
+            },
         }  # fmt: skip
     tree["settings"] |= {"start_from": None, "eval_env": None, "break_loops": False}
     tree["settings"] |= {
