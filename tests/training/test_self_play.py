@@ -72,6 +72,12 @@ def test_training_goes_on_exactly_after_a_save_a_copy_or_an_evaluation(tmp_path,
     assert whole.steps == 700
 
 
+def test_copies_of_an_instance_keep_their_own_games_through_a_snapshot():
+    settings = {"n_envs": 2, "snapshot_every": 20, "seed": 0}
+    agents = (dq.QLearning(game, **settings).learn(200) for game in (Again, Again()))
+    assert_same_training(*agents)
+
+
 def test_a_seat_is_paid_all_that_came_between_its_turns_and_the_loser_hears_of_it():
     class Six(Again):
         def begin(self, rng):

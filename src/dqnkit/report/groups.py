@@ -23,7 +23,9 @@ IGNORED = (
     "train.report",
     "train.tensorboard",
 )
-GAME = ("env.id", "env.kwargs", "env.wrappers", "env.buttons", "eval_env", "agent.dataset")
+GAME = (
+    "env.id", "env.kwargs", "env.wrappers", "env.buttons", "eval_env", "agent.eval_opponents",
+)  # fmt: skip
 MAX_LABEL = 48
 
 

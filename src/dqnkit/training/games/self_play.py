@@ -96,6 +96,7 @@ class SelfPlay(Loop):
         games = int(np.clip(RATING_SHARE * self.snapshot_every / length, 1, MOST_RATING_GAMES))
         longest = 10 * length if self.usual_length else RATING_SHARE * length
         player = Greedy(self.core.q_function.q_values)
+        self.envs.note_attributes()  # what has changed since is the game's doing, not the user's
         with own_randomness(seed), self.envs.evaluation(1, seed) as pool:
             rating = self.past.rate(Match(pool, player, int(longest), 1, seed), games)
         self.past.add(rating)
