@@ -24,7 +24,8 @@ IGNORED = (
     "train.tensorboard",
 )
 GAME = (
-    "env.id", "env.kwargs", "env.wrappers", "env.buttons", "eval_env", "agent.eval_opponents",
+    "env.id", "env.kwargs", "env.wrappers", "env.buttons", "eval_env", "agent.dataset",
+    "agent.eval_opponents",
 )  # fmt: skip
 MAX_LABEL = 48
 
