@@ -65,6 +65,7 @@ def test_a_clean_table(read):
 COMMAS = changed(lambda cell: cell.replace(".", ","))
 AS_SAVED = {
     "decimal commas": text(COMMAS, between=";"),
+    "semicolons": text(between=";"),
     "quoted decimal commas": text(changed('"{}"'.format, COMMAS)),
     "thousands": text(COMMAS, between=";").replace("1200,", "1.200,").replace("1100", "1.100"),
     "quoted thousands": text().replace("1100", '"1,100"'),
@@ -114,6 +115,7 @@ def test_tables_as_people_save_them(read, content, monkeypatch):
         (text(header=[*HEADER[:-1], "r"]), {}, "2 columns named 'r'"),
         (text([["1", "1,234", "2", "go", "0", "no", ""]], between=";"), {}, "decimal="),
         (text(), {"reward": "payment"}, "choose from trip, x, fuel left"),
+        (text([["1", "1.234", "2", "go", "0", "no", ""]], between=";"), {}, "two numbers"),
         (text([]), {}, "no rows"),
         ("", {}, "empty"),
         (b"PK\3\4", {}, "workbook"),

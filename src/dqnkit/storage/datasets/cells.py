@@ -23,6 +23,7 @@ YES, NO = (*TRUE, "t", "yes", "y"), (*FALSE, "f", "no", "n")
 _PADDING = ' \t\xa0\u200b\u202f\ufeff"'
 _GROUPS = " \xa0\u202f'\u2019"  # between thousands, beside the mark that is not the decimal one
 _MARKED = re.compile(r"[-+\d\s]*[.,][\d.,\s]+")
+_SAY_WHICH = 'decimal="," or decimal="." says which mark the file has'
 _OTHER = {".": ",", ",": "."}
 
 
@@ -34,8 +35,8 @@ def _number_pattern(mark: str) -> str:
 class Cells:
     """Reads the blocks of one table. Each error names the row and the column."""
 
-    def __init__(self, path: Path, decimal: str | None) -> None:
-        self.path, self.decimal = path, decimal
+    def __init__(self, path: Path, decimal: str | None, has_semicolons: bool) -> None:
+        self.path, self.decimal, self.has_semicolons = path, decimal, has_semicolons
 
     def fault(self, row: int, name: str, cell: object, reason: str) -> FileError:
         is_missing = cell is None or str(cell).strip(_PADDING).casefold() in MISSING
@@ -64,18 +65,29 @@ class Cells:
         return block.only(~_array(is_filler))
 
     def find_decimal(self, block: Block, names: list[str]) -> None:
-        """Go by the cells that only one mark can explain: `0,5` or `1.234,5`, but not `1,234`."""
-        columns = [_trimmed(block.cells[n]) for n in names if _is_text(block.cells[n])]
-        if self.decimal or not columns:
+        """Go by the cells that only one mark can explain: `0,5` or `1.234,5`, but not `1,234`.
+
+        Where semicolons part the cells, `1.234` is as doubtful.
+        """
+        if self.decimal:
             return
-        text = _signed(pa.concat_arrays(columns))
-        if not pc.any(pc.match_substring(text, ",")).as_py():
-            has_points = pc.any(pc.match_substring(text, ".")).as_py()
-            self.decimal = "." if has_points else None
+        texts = {n: _signed(_trimmed(block.cells[n])) for n in names if _is_text(block.cells[n])}
+        if not texts:
             return
-        point, comma = (_array(pc.match_substring_regex(text, _number_pattern(m))) for m in ".,")
-        if (point != comma).any():
-            self.decimal = "," if comma.sum() > point.sum() else "."
+        text = pa.concat_arrays(texts.values())
+        has_points, has_commas = (pc.any(pc.match_substring(text, m)).as_py() for m in ".,")
+        if has_commas or (has_points and self.has_semicolons):
+            point, comma = (
+                _array(pc.match_substring_regex(text, _number_pattern(m))) for m in ".,"
+            )
+            if (point != comma).any():
+                self.decimal = "," if comma.sum() > point.sum() else "."
+                return
+            for name, cells in texts.items():
+                is_doubtful = _array(pc.match_substring_regex(cells, r"^[-+−]?\d+[.,]\d+$"))
+                self.require(block, name, ~is_doubtful, f"could mean two numbers; {_SAY_WHICH}")
+        elif has_points:
+            self.decimal = "."
 
     def numbers(self, block: Block, name: str) -> Array:
         """(rows, width) floats. A cell of a Parquet file may hold a list."""
@@ -89,8 +101,7 @@ class Cells:
         if not (is_finite := abs(values) < MAX_REWARD).all():
             reason = "is not a finite number"
             if _is_text(cells) and _MARKED.fullmatch(str(cells[int(is_finite.argmin())])):
-                reason += f" with the decimal mark {self.decimal!r}" * bool(self.decimal)
-                reason += '; decimal="," or decimal="." says which mark the file has'
+                reason += f" with the decimal mark {self.decimal!r}; {_SAY_WHICH}"
             self.require(block, name, is_finite, reason)
         return values
 
@@ -109,8 +120,6 @@ class Cells:
         coded = pc.dictionary_encode(_trimmed(cells))
         text, mark = _signed(pc.utf8_lower(coded.dictionary)), self.decimal or "."
         is_number = pc.match_substring_regex(text, _number_pattern(mark))
-        if not self.decimal:
-            is_number = pc.and_not(is_number, pc.match_substring(text, ","))
         digits = pc.replace_substring_regex(text, f"^[+]|[{_OTHER[mark]}{_GROUPS}]", "")
         digits = pc.replace_substring(pc.replace_substring(digits, "−", "-"), ",", ".")
         values = _array(pc.cast(pc.if_else(is_number, digits, "nan"), pa.float64())).copy()

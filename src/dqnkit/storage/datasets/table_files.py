@@ -35,6 +35,7 @@ class Block(NamedTuple):
 
 class TableFile(Protocol):
     about_rows: int  # known without reading it all
+    delimiter: str
 
     def most_rows(self) -> int: ...
 
@@ -51,6 +52,8 @@ def open_table(path: Path, names: Sequence[str], encoding: str | None) -> TableF
 
 
 class ParquetFile:
+    delimiter = ""
+
     def __init__(self, path: Path, names: Sequence[str]) -> None:
         self.path = path
         with pyarrow.parquet.ParquetFile(path) as file:

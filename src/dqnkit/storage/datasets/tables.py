@@ -42,13 +42,14 @@ class _Rows:
     """Reads a table straight into arrays of the final size."""
 
     def __init__(self, path: Path, columns: Columns, floats: type[np.floating[Any]]) -> None:
-        self.path, self.columns, self.cells = path, columns, Cells(path, columns.decimal)
+        self.path, self.columns = path, columns
         self.action_space = as_space(columns.action_space)
         self._actions: dict[str, tuple[int, int]] = {}  # each text's code, and its first row
         self._episodes: list[pa.Array] = []  # the names in each block
         self._low, self._high = np.array(np.inf), np.array(-np.inf)  # of each observed column
 
         file = open_table(path, columns.names, columns.encoding)
+        self.cells = Cells(path, columns.decimal, file.delimiter == ";")
         blocks = (b for b in map(self.cells.without_filler, file.blocks()) if len(b.rows))
         if (first := next(blocks, None)) is None:
             raise FileError(f"{path} has no rows below its header")
@@ -177,7 +178,8 @@ class _Rows:
 
         if isinstance(space, Labels) and space.are_texts:
             return numbered(texts, space, fault)
-        self.cells.find_decimal(Block({name: pa.array(texts)}, np.zeros(0)), [name])
+        first_rows = np.array([row for _, row in self._actions.values()])
+        self.cells.find_decimal(Block({name: pa.array(texts)}, first_rows), [name])
         numbers = self.cells.parsed(pa.array(texts), TRUE, FALSE)
         if (is_number := np.isfinite(numbers)).all():
             return numbered(numbers.tolist(), space, fault)
