@@ -7,6 +7,7 @@ python scripts/benchmarks/self_play.py speed
 
 import argparse
 import copy
+import logging
 import time
 from collections.abc import Callable
 from typing import Any
@@ -60,7 +61,7 @@ def ours(game: str) -> Callable[[int], object]:
         warmup=WARMUP, replay=dq.Uniform(CAPACITY), epsilon=0.1, opponents="self",
         random_openings=0, seed=0,
     )  # fmt: skip
-    return agent.learn(WARMUP).learn
+    return agent.learn(WARMUP + 1).learn
 
 
 def tianshou(game: str) -> Callable[[int], object]:
@@ -74,6 +75,7 @@ def tianshou(game: str) -> Callable[[int], object]:
     from tianshou.utils.net.common import Net
     from tianshou.utils.torch_utils import policy_within_training_step
 
+    logging.getLogger("tianshou").setLevel(logging.ERROR)  # it warns after each game of two
     env = PettingZooEnv(pettingzoo.make("aec", game).unwrapped)  # as dqnkit plays it
     shape = env.observation_space["observation"].shape
     network = Net(state_shape=shape, action_shape=env.action_space.n, hidden_sizes=HIDDEN)
@@ -104,8 +106,8 @@ def speed(seconds: float) -> None:
             for name, learn in learners.items():
                 began, steps = time.process_time(), 0
                 while (took := time.process_time() - began) < seconds:
-                    learn(400)
-                    steps += 400
+                    learn(80)
+                    steps += 80
                 rates[name].append(steps / took)
         first, second = (sorted(each[1:])[1] for each in rates.values())  # after a warm-up
         print(f"{game}: {first:,.0f} against {second:,.0f} steps/s, {first / second:.1f} times")
