@@ -21,7 +21,17 @@ def blocks(page, language):
 
 
 @pytest.mark.parametrize(
-    "page", ["how-it-works", "python", "runs", "algorithms", "from-sb3", "logs", "../README"]
+    "page",
+    [
+        "how-it-works",
+        "python",
+        "runs",
+        "algorithms",
+        "from-sb3",
+        "logs",
+        "hard-problems",
+        "../README",
+    ],
 )
 def test_examples_run(tmp_path, monkeypatch, page):
     monkeypatch.chdir(tmp_path)

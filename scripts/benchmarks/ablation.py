@@ -44,7 +44,7 @@ def variants(support: tuple[int, int]) -> dict[str, dict]:
     }
 
 
-GAMES, GAME_STEPS = ("breakout", "space_invaders"), 400_000
+GAMES, GAME_STEPS = ("breakout", "space_invaders"), 250_000
 GAME_VARIANTS = {
     "`minatar`": {},
     "QR-DQN in place of IQN": {"rule": dq.Quantile(8)},

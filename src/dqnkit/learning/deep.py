@@ -106,8 +106,8 @@ class DeepCore:
             return
         tau = timetable.advance(steps)
         while timetable.pending_updates and len(replay):
-            if self.credit:
-                self.credit.catch_up()
+            if self.credit and self.credit.catch_up():
+                self.scaler.expect_new_rewards()
             if self.updates >= self.scaler.next_check:
                 self.scaler.fit(self.updates)
             batch = replay.sample(self.settings.batch_size, steps)

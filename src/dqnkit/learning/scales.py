@@ -56,6 +56,10 @@ class Scaler:
             self._fit_inputs(is_blank)
             self._fit_outputs(is_blank)
 
+    def expect_new_rewards(self) -> None:
+        """Fit the outputs' scale at once, as if no reward had been seen yet."""
+        self.next_check, self.has_seen_rewards = 0, False
+
     def get_state(self) -> dict[str, Any]:
         own = ("next_check", "has_seen_rewards", "is_pretrained", "first_weights")
         return {name: getattr(self, name) for name in own} | {

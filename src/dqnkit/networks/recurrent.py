@@ -29,7 +29,7 @@ class Recurrent(nn.Module):
         with torch.autocast(features.device.type, enabled=False):
             inputs = torch.cat([features.float(), actions], dim=1)
             if torch.compiler.is_compiling() or not goes_on.any():  # an export takes single steps
-                states = self.gru(inputs[None], given[None].contiguous())[0][0]
+                states = torch.gru_cell(inputs, given, *self.gru.parameters())
             else:
                 starts = (goes_on[:, 0] == 0).nonzero()[:, 0]
                 sequences = list(inputs.tensor_split(starts[1:].cpu()))

@@ -5,7 +5,6 @@ their whole returns, however poor the model is (after Arjona-Medina et al., 2019
 the raw rewards; sampling reads the learned ones, which are worked out anew after each fit.
 """
 
-import logging
 import math
 from typing import Any
 
@@ -19,8 +18,7 @@ from dqnkit.spaces.encoding import Encoder
 from dqnkit.spaces.numbers import numbers_of
 from dqnkit.spaces.step_batch import ABANDONED, ENDED
 
-log = logging.getLogger("dqnkit")
-FIRST_FIT, GROWTH = 36, 1.25  # in episodes
+FIRST_FIT, GROWTH = 30, 1.25  # in episodes
 # Beyond one of these, every other episode is dropped. So those kept span the whole run.
 MOST_EPISODES, MOST_STEPS, MOST_FLOATS = 1024, 2**18, 2**23
 MOST_NUMBERS = 256  # a longer vector is treated as pixels are
@@ -38,23 +36,22 @@ class LateCredit:
         self.episodes: list[Episode] = []
         self.ended, self.every, self.next_fit, self.seen = 0, 1, FIRST_FIT, 0
 
-    def catch_up(self) -> None:
-        """Take in the ring's new rows, and fit the model again if that is due."""
-        ring = self.ring
+    def catch_up(self) -> bool:
+        """Take in the ring's new rows, and fit the model if that is due. True if it is the first."""
+        ring, had_one = self.ring, self.model is not None
         new, self.seen = ring.since(self.seen), ring.written
         for last in _last_rows(ring.rows, new).tolist():
             self._keep(last)
         if self.ended >= self.next_fit:
             self.next_fit = math.ceil(self.ended * GROWTH)
-            had_one, self.model = self.model is not None, payments.fit(self.episodes)
-            if self.model and not had_one:
-                log.debug("episodes' last reward comes late, so it is now paid in advance")
+            self.model = payments.fit(self.episodes)
             ring.learned = np.zeros((len(ring.rows), 3), np.float32) if self.model else None
             new = ring.since(0)
         if self.model:
             count = max(AT_ONCE // ring.frames.shape[1], 1)
             for start in range(0, len(new), count):
                 self._price(self.model, new[start : start + count])
+        return self.model is not None and not had_one
 
     def get_state(self) -> dict[str, Any]:
         learned = self.ring.learned

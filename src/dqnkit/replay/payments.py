@@ -19,6 +19,7 @@ HELD_OUT = 3  # one episode in so many
 MOST_TERMS, MOST_HINGES, MOST_KNOTS, KNOT_STEPS = 48, 1024, 32, 1024
 # What jitter costs a tally, beside the error that it saves: to be chosen, and then in its weight.
 CHOOSING, WEIGHING = 0.03, 0.001
+PAIR_FAVOUR = 0.1  # pairs are many, so one of them often fits a little better by chance
 TOTAL, SO_FAR, JITTER = range(3)  # a term in all, and by `EARLY`; a tally's squared changes
 ONE, OTHER, SIGN, KNOT = range(4)  # a hinge has x = numbers[ONE] + SIGN × numbers[OTHER]
 
@@ -64,7 +65,7 @@ def fit(episodes: Sequence[Episode]) -> Payments | None:
         return None
     steps = np.concatenate([episode.steps for episode in episodes])
     sample = steps[np.linspace(0, len(steps) - 1, KNOT_STEPS).astype(int)]
-    hinges = _hinges(sample)
+    hinges = _hinges(np.vstack([sample, steps.min(axis=0)]))  # the lowest knot makes a line
     bounds = np.cumsum([0, *(len(episode.steps) for episode in episodes)])
     costs, tallies = _summarize(hinges, np.ascontiguousarray(steps.T), bounds)
     tallies[:, :, hinges[:, [ONE, OTHER]].max(axis=1) >= steps.shape[1] // 2] = 0  # not of a state
@@ -72,7 +73,8 @@ def fit(episodes: Sequence[Episode]) -> Payments | None:
     terms = np.concatenate([costs, tallies, pixels], axis=2)
 
     trained = terms[:, ~held]
-    order = _choose(trained, rewards[~held])
+    favour = np.where(hinges[:, SIGN], PAIR_FAVOUR, 1)
+    order = _choose(trained, rewards[~held], np.r_[favour, favour, np.ones(pixels.shape[2])])
     fits = [_weigh(trained[:, :, order[:count]], rewards[~held]) for count in range(len(order) + 1)]
     misses = [
         rewards[held] - (terms[:2, held][:, :, order[: len(w)]] * w).sum(axis=2) for w in fits
@@ -118,7 +120,7 @@ def _hinges(steps: Array) -> Array:
     return np.unique(np.concatenate(hinges), axis=0)
 
 
-def _choose(terms: Array, rewards: Array) -> list[int]:
+def _choose(terms: Array, rewards: Array, favour: Array) -> list[int]:
     """Forward selection: next comes the term that saves most error, given those before it."""
     centred = terms[TOTAL] - terms[TOTAL].mean(axis=0, dtype=float)
     whole = np.einsum("ij,ij->j", centred, centred) + CHOOSING * terms[JITTER].sum(axis=0)
@@ -126,7 +128,7 @@ def _choose(terms: Array, rewards: Array) -> list[int]:
     order, factors = list[int](), np.zeros((MOST_TERMS, len(room)))  # Cholesky's
     for count in range(min(MOST_TERMS, len(rewards) // 2)):
         gains = np.divide(pull**2, room, out=np.zeros_like(room), where=room > 1e-6 * whole)
-        if gains[best := int(gains.argmax())] < 1e-7 * len(rewards) * rewards.var():
+        if gains[best := int((gains * favour).argmax())] < 1e-9 * len(rewards) * rewards.var():
             break
         products = np.einsum("ij,i->j", centred, centred[:, best])
         factors[count] = products - np.einsum("ij,i->j", factors[:count], factors[:count, best])
