@@ -93,6 +93,7 @@ def test_tables_as_people_save_them(read, content, monkeypatch):
     clean = read(text()).summary
     assert read(content).summary == clean
     monkeypatch.setattr("dqnkit.storage.datasets.table_files.BLOCK_CHARACTERS", 60)
+    monkeypatch.setattr("dqnkit.storage.datasets.tables.BLOCK_ROWS", 3)
     assert read(content).summary == clean
 
 

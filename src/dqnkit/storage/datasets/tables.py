@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ from dqnkit.storage.datasets.cells import FALSE, TRUE, Cells
 from dqnkit.storage.datasets.columns import Columns
 from dqnkit.storage.datasets.dataset import GAP, STOPPED, TERMINATED, TRUNCATED, Dataset
 from dqnkit.storage.datasets.logged_actions import as_space, numbered
-from dqnkit.storage.datasets.table_files import Block, open_table
+from dqnkit.storage.datasets.table_files import BLOCK_ROWS, Block, open_table
 
 ROW_BYTES = 32  # beside the observations, while the rows are put in order
 BLUR = 1e-4  # of a column's range: where float32 rounds by more, float64 is kept
@@ -84,7 +85,7 @@ class _Rows:
     def dataset(self) -> Dataset:
         arrays = self.arrays
         actions, indices = self._numbered_actions()
-        arrays["action"] = indices[arrays["action"]]
+        _renumber(arrays["action"], indices)
         is_last = self._group_episodes()
         observations, endings = arrays["observation"], arrays["ending"]
         endings[is_last & (endings == GAP)] = TRUNCATED
@@ -202,15 +203,42 @@ class _Rows:
         names = pa.table({"length": pc.utf8_length(coded.dictionary), "name": coded.dictionary})
         by_name = pc.sort_indices(names, [("length", "ascending"), ("name", "ascending")])
         ranks = np.argsort(by_name.to_numpy()).astype(np.int32)[coded.indices.to_numpy()]
-        episodes = ranks[arrays.pop("episode")]
+        _renumber(episodes := arrays.pop("episode"), ranks)
         self._episodes.clear()
         counts = np.zeros(len(names), np.int64)
-        np.add.at(counts, episodes, 1)
-        if (episodes[1:] < episodes[:-1]).any():
-            order = np.argsort(episodes, kind="stable")
-            del episodes
-            for array in arrays.values():
-                for column in array.T if array.ndim > 1 else [array]:  # in little more memory
-                    column[:] = column[order]
+        for part in _parts(episodes):
+            np.add.at(counts, episodes[part], 1)
         is_last[counts.cumsum() - 1] = True
+        if (episodes[1:] < episodes[:-1]).any():
+            places = _places(episodes, counts.cumsum() - counts)
+            for array in arrays.values():
+                for column in array.T if array.ndim > 1 else [array]:
+                    _move(column, places)
         return is_last
+
+
+def _parts(array: Array) -> Iterator[slice]:
+    """Indexing by a whole column would take eight more bytes for each row."""
+    return (slice(start, start + BLOCK_ROWS) for start in range(0, len(array), BLOCK_ROWS))
+
+
+def _renumber(codes: Array, numbers: Array) -> None:
+    for part in _parts(codes):
+        codes[part] = numbers[codes[part]]
+
+
+def _places(episodes: Array, free: Array) -> Array:
+    """Overwrites each row's episode with its place. `free` holds each episode's first place."""
+    for part in _parts(episodes):
+        order = np.argsort(episodes[part], kind="stable")
+        in_order = episodes[part][order]
+        earlier = np.arange(len(order)) - np.searchsorted(in_order, in_order)
+        episodes[part][order] = free[in_order] + earlier
+        np.add.at(free, in_order, 1)
+    return episodes
+
+
+def _move(column: Array, places: Array) -> None:
+    values = column.copy()
+    for part in _parts(column):
+        column[places[part]] = values[part]
