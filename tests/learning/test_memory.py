@@ -7,13 +7,14 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from hard import Cue
+from hard import Cue, Tank
 from learners import learner_on, pixels
 from toys import Masked, Sampled, assert_same, learned_state
 
 import dqnkit as dq
 from dqnkit.backends.gru import tanh
 from dqnkit.errors import SettingError
+from dqnkit.experiments.config import Config
 from dqnkit.replay.sequences import SequenceReplay
 from dqnkit.spaces.memory import MEMORY, ROWS
 
@@ -129,7 +130,13 @@ def test_it_remembers_what_a_network_without_memory_cannot(tmp_path):
     settings = SMALL | {"batch_size": 100, "epsilon": 0.3, "target_every": 100, "lr": 3e-3}
     agent = dq.DQN(Cue, **settings).learn(5000)
     assert agent.evaluate(40).mean == 1
-    assert dq.DQN(Cue, **settings | {"memory": None}).learn(2000).evaluate(40).mean < 0.5
+    assert (
+        dq.DQN(Cue, **settings | {"memory": None, "sequence_length": 128})
+        .learn(2000)
+        .evaluate(40)
+        .mean
+        < 0.5
+    )
     agent.export(tmp_path / "cue.safetensors")
     assert dq.evaluate(dq.load_policy(tmp_path / "cue.safetensors").act, Cue, 10).mean == 1
 
@@ -187,5 +194,41 @@ def test_what_cannot_have_memory_is_refused():
         dq.DQN(Cue, memory=8, network=torch.nn.Linear(2, 2))
     with pytest.raises(SettingError, match="memory needs a hidden layer"):
         dq.DQN(Cue, memory=8, hidden=[])
+    with pytest.raises(SettingError, match="sequence_length needs memory"):
+        dq.DQN(Cue, sequence_length=9)
     with pytest.raises(SettingError, match="use ask and tell"):
         dq.Learner(PLACE, spaces.Discrete(2), memory=8).q_values([[0, 0]])
+
+
+def test_all_three_parts_together_resume_exactly_in_ones_own_loop(tmp_path):
+    def play(agent, env, obs, steps):
+        for _ in range(steps):
+            obs, reward, is_over, *_ = env.step(agent.ask(obs))
+            agent.tell(reward, obs, is_over, False)
+            obs = env.reset()[0] if is_over else obs
+        return obs
+
+    env = Tank(length=15)
+    own = dq.Spaces(env.observation_space, env.action_space)
+    agent = dq.DQN(**Config.read("general").keywords() | {"env": own, "hidden": [8], "memory": 4})
+    obs = play(agent, env, env.reset(seed=0)[0], 607)
+    assert agent.core.credit.model
+    agent.save(tmp_path)
+    resumed = dq.load(tmp_path)
+    for each in (agent, resumed):
+        play(each, copy.deepcopy(env), obs, 300)
+    assert_same(learned_state(resumed), learned_state(agent))
+
+
+def test_a_batch_and_its_period_grow_unless_they_are_given():
+    def chosen(**settings):
+        keywords = Config.read({"env": "CartPole-v1", "agent": settings}).keywords()
+        agent = dq.DQN("CartPole-v1", **settings)
+        found = [
+            [each[n] for n in ("batch_size", "train_every")] for each in (keywords, agent.settings)
+        ]
+        assert found[0] == found[1]
+        return found[0]
+
+    assert chosen(memory=4) == [256, 16]
+    assert chosen(memory=4, train_every=2) == [256, 2]

@@ -40,7 +40,7 @@ def test_returns_differ_from_the_raw_ones_only_by_what_the_start_foretells():
     np.testing.assert_allclose(learned + ring.learned[whole, 2][::31], raw, atol=1e-3)
 
 
-@pytest.mark.parametrize("env", ["CartPole-v1", "dqnkit/Grid-v0", "FrozenLake-v1"])
+@pytest.mark.parametrize("env", ["CartPole-v1", "FrozenLake-v1", lambda: Tank(late=False)])
 def test_prompt_rewards_are_left_alone(env):
     weights = [
         dq.DQN(env, late_credit=on, hidden=[16], seed=1).learn(3000).get_weights()

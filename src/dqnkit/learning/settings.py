@@ -134,6 +134,8 @@ class DeepSettings(LearnerSettings, CoreSettings):
             raise SettingError(
                 f"batch_size ({self.batch_size:,}) is larger than replay.capacity ({capacity:,})"
             )
+        if not self.memory and self.sequence_length != DeepSettings.sequence_length:
+            raise SettingError("sequence_length needs memory")
         if self.target_every is None and self.tau < 1:
             raise SettingError(
                 "tau moves the target network, but target_every is None, so there is none"

@@ -12,7 +12,7 @@ import numpy as np
 
 from dqnkit.kernels import Array, kernel, lean_kernel
 from dqnkit.replay import payments
-from dqnkit.replay.payments import Episode, Payments, pixel_summary, step_numbers
+from dqnkit.replay.payments import EARLY, Episode, Payments, step_numbers
 from dqnkit.replay.ring import Ring, behind
 from dqnkit.spaces.encoding import Encoder
 from dqnkit.spaces.numbers import numbers_of
@@ -22,7 +22,7 @@ FIRST_FIT, GROWTH = 30, 1.25  # in episodes
 # Beyond one of these, every other episode is dropped. So those kept span the whole run.
 MOST_EPISODES, MOST_STEPS, MOST_FLOATS = 1024, 2**18, 2**23
 MOST_NUMBERS = 256  # a longer vector is treated as pixels are
-AT_ONCE = 2**22  # numbers that are priced together
+AT_ONCE = 2**22  # bytes of frames that are worked on together
 REWARD, SPENT, ADVANCE = range(3)  # a row's learned reward; the costs up to it; those and its tally
 
 
@@ -32,12 +32,13 @@ class LateCredit:
         vectors = [leaf for leaf in encoder.leaves if not leaf.is_image]
         self.narrow = vectors if sum(leaf.size for leaf in vectors) <= MOST_NUMBERS else []
         self.wide = [leaf for leaf in encoder.leaves if leaf not in self.narrow]
+        self.at_once = max(AT_ONCE // encoder.frame_bytes, 1)
         self.model: Payments | None = None
         self.episodes: list[Episode] = []
         self.ended, self.every, self.next_fit, self.seen = 0, 1, FIRST_FIT, 0
 
     def catch_up(self) -> bool:
-        """Take in the ring's new rows, and fit the model if that is due. True if it is the first."""
+        """Take in the ring's new rows, and fit the model if that is due. True if it is new."""
         ring, had_one = self.ring, self.model is not None
         new, self.seen = ring.since(self.seen), ring.written
         for last in _last_rows(ring.rows, new).tolist():
@@ -48,9 +49,8 @@ class LateCredit:
             ring.learned = np.zeros((len(ring.rows), 3), np.float32) if self.model else None
             new = ring.since(0)
         if self.model:
-            count = max(AT_ONCE // ring.frames.shape[1], 1)
-            for start in range(0, len(new), count):
-                self._price(self.model, new[start : start + count])
+            for start in range(0, len(new), self.at_once):
+                self._price(self.model, new[start : start + self.at_once])
         return self.model is not None and not had_one
 
     def get_state(self) -> dict[str, Any]:
@@ -75,10 +75,9 @@ class LateCredit:
             rows = _episode(ring.rows, last)
             if ring.rows["before"][rows[0]]:  # its start is gone
                 return
-            frames = ring.frames[rows]
-            steps = self._steps(frames, np.concatenate([rows[:1], rows[:-1]]))
-            pixels = pixel_summary(numbers_of(frames, self.wide))
-            self.episodes.append(Episode(steps, pixels, float(ring.rows["reward"][rows[-2]])))
+            steps = self._steps(rows, np.concatenate([rows[:1], rows[:-1]]))
+            *_, before, reward = 0.0, *ring.rows["reward"][rows[-3:-1]].tolist()
+            self.episodes.append(Episode(steps, self._pixel_summary(rows), reward, before))
             if self._is_full():
                 self.episodes, self.every = self.episodes[::2], 2 * self.every
         self.ended += 1
@@ -91,16 +90,24 @@ class LateCredit:
         floats = sum(episode.steps.size + episode.pixels.size for episode in self.episodes)
         return count > MOST_EPISODES or steps > MOST_STEPS or floats > MOST_FLOATS
 
-    def _steps(self, frames: Array, before: Array) -> Array:
-        ring = self.ring
-        earlier = numbers_of(ring.frames[before] if self.narrow else frames, self.narrow)
-        return step_numbers(earlier, numbers_of(frames, self.narrow), ring.rows["action"][before])
+    def _steps(self, rows: Array, before: Array) -> Array:
+        frames, actions = self.ring.frames, self.ring.rows["action"][before]
+        earlier, later = (numbers_of(frames, self.narrow, each) for each in (before, rows))
+        return step_numbers(earlier, later, actions)
+
+    def _pixel_summary(self, rows: Array) -> Array:
+        frames = self.ring.frames
+        last, early = numbers_of(frames, self.wide, rows[[-1, int(EARLY * (len(rows) - 1))]])
+        jitter = np.zeros_like(last)
+        for start in range(0, len(rows) - 1, self.at_once):
+            pixels = numbers_of(frames, self.wide, rows[start : start + self.at_once + 1])
+            jitter += np.square(np.diff(pixels, axis=0)).sum(axis=0)
+        return np.stack([last, early, jitter])
 
     def _price(self, model: Payments, rows: Array) -> None:
-        ring = self.ring
-        frames, before = ring.frames[rows], _rows_before(ring.rows, rows)
-        pixels = numbers_of(frames, self.wide if len(model.pixels) else [])[:, model.pixels]
-        costs, tallies = model.of(self._steps(frames, before), np.ascontiguousarray(pixels))
+        ring, before = self.ring, _rows_before(self.ring.rows, rows)
+        pixels = numbers_of(ring.frames, self.wide if len(model.pixels) else [], rows)
+        costs, tallies = model.of(self._steps(rows, before), pixels.take(model.pixels, axis=1))
         _advance(ring.rows, rows, before, costs, tallies, ring.learned)
 
 

@@ -15,6 +15,7 @@ from dqnkit.kernels import Array, kernel, lean_kernel
 
 EARLY = 0.75  # of an episode; by then the payments must have told ...
 EXPLAINED = 0.5  # ... this share of the last reward's variance, on episodes that were held out
+USUAL = 0.75  # if the reward before leaves less of that variance, the last is just one more
 HELD_OUT = 3  # one episode in so many
 MOST_TERMS, MOST_HINGES, MOST_KNOTS, KNOT_STEPS = 48, 1024, 32, 1024
 # What jitter costs a tally, beside the error that it saves: to be chosen, and then in its weight.
@@ -27,7 +28,8 @@ ONE, OTHER, SIGN, KNOT = range(4)  # a hinge has x = numbers[ONE] + SIGN × numb
 class Episode(NamedTuple):
     steps: Array  # (steps + 1, numbers): see `step_numbers`. The first row is of the reset
     pixels: Array  # (3, pixels): `TOTAL`, `SO_FAR` and `JITTER`
-    reward: float  # the last
+    reward: float  # the last ...
+    reward_before: float  # ... and the one before it
 
 
 class Payments(NamedTuple):
@@ -50,18 +52,13 @@ def step_numbers(before: Array, after: Array, actions: Array) -> Array:
     return np.concatenate([after, actions[:, None], before], axis=1, dtype=np.float32)
 
 
-def pixel_summary(pixels: Array) -> Array:
-    """Of an episode's (steps + 1, pixels)."""
-    changes = np.diff(pixels, axis=0)
-    early = pixels[int(EARLY * len(changes))]
-    return np.stack([pixels[-1], early, np.einsum("ij,ij->j", changes, changes)])
-
-
 def fit(episodes: Sequence[Episode]) -> Payments | None:
     """None unless the last reward is late: that is, settled well before it is paid."""
     rewards = np.array([episode.reward for episode in episodes])
     held = np.arange(len(episodes)) % HELD_OUT == 0
     if not (rewards[held].var() and rewards[~held].var()):
+        return None
+    if np.var(rewards - [episode.reward_before for episode in episodes]) < USUAL * rewards.var():
         return None
     steps = np.concatenate([episode.steps for episode in episodes])
     sample = steps[np.linspace(0, len(steps) - 1, KNOT_STEPS).astype(int)]
@@ -81,7 +78,7 @@ def fit(episodes: Sequence[Episode]) -> Payments | None:
     ]
     errors = np.var(misses, axis=2)
     count = int(np.argmax(errors[:, TOTAL] <= 1.02 * errors[:, TOTAL].min()))
-    if errors[count, SO_FAR] > (1 - EXPLAINED) * rewards[held].var():
+    if not errors[count, SO_FAR] <= (1 - EXPLAINED) * rewards[held].var():  # or is not a number
         return None
 
     chosen, weights = order[:count], np.zeros(terms.shape[2])
