@@ -36,7 +36,7 @@ def pixels(*shape):
         (box((4, 40, 40)), "small", (4, 40, 40)),  # pixels under NormalizeObservation
         (pixels(4, 48, 48, 3), "small", (12, 48, 48)),
         (pixels(4, 3, 48, 40), "small", (12, 48, 40)),
-        (pixels(4, 84, 84, 1), "nature", (4, 84, 84)),
+        (pixels(4, 84, 84, 1), "small", (4, 84, 84)),
         (
             spaces.Dict(view=pixels(12, 12, 3), book=box((16, 16))),
             "small",

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from gymnasium import spaces
+from learners import pixels
 from toys import Sampled, assert_same, learned_state, stored
 
 import dqnkit as dq
@@ -51,3 +52,10 @@ def test_it_goes_on_training_and_saves_in_the_present_format(tmp_path, name):
     assert agent.updates > EXPECTED[name]["updates"]
     agent.save(tmp_path)
     assert_same(learned_state(load(name, tmp_path).learn(50)), learned_state(agent.learn(50)))
+
+
+def test_a_network_that_is_left_open_stays_the_saved_one(tmp_path):
+    env = Sampled(pixels(64, 64, 1))
+    dq.DQN(env, network="nature", replay=dq.Uniform(64)).save(tmp_path)  # the default of format 1
+    agent = dq.load(tmp_path, env=env, network=None, hidden=None, layer_norm=None)
+    assert [agent.settings[name] for name in ("network", "hidden")] == ["nature", [512]]

@@ -36,6 +36,9 @@ CHANGEABLE = {
     "conservatism", "guidance", "actors", "ray", "actor_cpus",
 }  # fmt: skip
 
+# What these values leave to the defaults was settled when training began.
+LEFT_OPEN = {"encoding": "auto", "network": None, "hidden": None, "layer_norm": None}
+
 
 @overload
 def load(path: PathLike, *, agent_class: type[Subclass], **changes: Any) -> Subclass: ...
@@ -123,9 +126,12 @@ def _with_user_code(
             f"{file.path} was made with code that it does not hold; pass "
             + ", ".join(f"{name}= (it was {_shown(was)})" for name, was in missing.items())
         )
-    if given.get("encoding") == "auto":  # it was settled when training began
-        given = given | {"encoding": saved["encoding"]}
-    return {name: saved[name] for name in names} | given
+    settled = {
+        name: saved[name]
+        for name, is_open in LEFT_OPEN.items()
+        if name in given and given[name] == is_open and not is_code(name, saved[name])
+    }
+    return {name: saved[name] for name in names} | given | settled
 
 
 def _saved_datasets(

@@ -22,7 +22,7 @@ DEFAULT_HIDDEN = {
     "board": [128, 64],
     "impala": [256],
 }
-NATURE_FROM_SIDE = 64
+SCREEN_SIDE, SCREEN_HIDDEN = 64, [256]  # an image that large gets a wider layer by default
 
 
 def default_shape(
@@ -31,7 +31,9 @@ def default_shape(
     """The built-in network and its widths, where the user has left them to the space."""
     if name is None:
         sides = [min(encoder.shapes[image][1:]) for image in encoder.scales]
-        name = "mlp" if not sides else "nature" if min(sides) >= NATURE_FROM_SIDE else "small"
+        name = "small" if sides else "mlp"
+        if hidden is None and min(sides, default=0) >= SCREEN_SIDE:
+            hidden = SCREEN_HIDDEN
     if name not in DEFAULT_HIDDEN:
         raise SettingError(f"network cannot be {name!r}; {suggest(name, DEFAULT_HIDDEN)}")
     return name, list(DEFAULT_HIDDEN[name] if hidden is None else hidden)
