@@ -29,6 +29,7 @@ def blocks(page, language):
         "algorithms",
         "from-sb3",
         "logs",
+        "slow-envs",
         "hard-problems",
         "../README",
     ],

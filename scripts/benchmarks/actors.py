@@ -143,7 +143,6 @@ def intake(arguments: argparse.Namespace) -> None:
         "no updates": (Waiting, {"warmup": 10**9}, 600),
         "no updates, full chunks": ("CartPole-v1", {"warmup": 10**9}, 100_000),
         "an update every 4 steps": ("CartPole-v1", {}, 50_000),
-        "2 updates a step": ("CartPole-v1", {"train_every": 1, "gradient_steps": 2}, 40_000),
     }
     for name, (env, settings, steps) in works.items():
         with dq.DQN(env, actors=2, replay=small, seed=1, **settings) as agent:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from types import ModuleType
 from urllib.parse import urlsplit
 
-from dqnkit.errors import SettingError, require
+from dqnkit.errors import DqnkitError, SettingError, require
 from dqnkit.processes.local_ray import loopback_only
 
 CONNECT_SECONDS = 10
@@ -55,7 +55,10 @@ def _join(ray: ModuleType, address: str) -> None:
     with _keeping_sigterm():
         if address == LOCAL:
             with loopback_only():
-                ray.init(LOCAL, include_dashboard=False, logging_level=logging.ERROR)
+                try:
+                    ray.init(LOCAL, include_dashboard=False, logging_level=logging.ERROR)
+                except Exception as error:  # a bare one, if the machine is too busy
+                    raise DqnkitError(f"Ray did not start on this machine: {error}") from error
             return
         try:
             place = urlsplit(address if "//" in address else f"//{address}")

@@ -30,7 +30,7 @@ def actors_epsilon(epsilon: float, index: int, actors: int) -> float:
 class ActorLoop(Loop):
     """The agent's own envs serve only evaluations. The actors start with the first step.
 
-    Their open episodes are not saved, so a saved state is the same as that of any `Loop`.
+    Their open episodes are not saved, so any `Loop` can go on from a saved state.
     """
 
     core: DeepCore
@@ -71,6 +71,9 @@ class ActorLoop(Loop):
         if intake:
             intake.fleet.close()
 
+    def get_state(self) -> dict[str, Any]:
+        return super().get_state() | {"batch": None, "envs": None}
+
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_intake": None}  # a copy starts actors of its own
 
@@ -81,7 +84,7 @@ class _Intake:
     def __init__(self, loop: ActorLoop) -> None:
         self.core, self.envs, self.actors = loop.core, loop.envs, loop.settings.actors
         self.seed = derived_seed(loop.seed, "actors", self.core.scoreboard.steps)
-        self.fleet = Fleet(loop.settings, Recipe.of(self.envs, self.core), self._brief)
+        self.fleet = Fleet(loop.settings, Recipe.of(self.envs, self.core, self.actors), self._brief)
         encoder, actions = self.core.encoder, self.core.actions
         batches = (StepBatch(encoder, actions, self.envs.n_envs) for _ in range(self.actors))
         self.episodes = [OpenEpisodes(batch, encoder) for batch in batches]

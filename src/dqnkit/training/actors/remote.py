@@ -27,6 +27,7 @@ from dqnkit.training.actors.chunks import Chunk, Order, Recorder, Weights
 
 # A chunk ends at the first of these. Longer ones cost Ray less, but are played with older weights.
 CHUNK_SECONDS, CHUNK_STEPS, CHUNK_BYTES = 0.2, 128, 2**22
+CHUNKS_PER_SECOND = 120  # in all. Each costs the learner milliseconds, so many actors play longer
 
 
 @dataclass
@@ -39,9 +40,10 @@ class Recipe:
     encoder: Encoder
     actions: Actions
     settings: DeepSettings
+    chunk_seconds: float
 
     @classmethod
-    def of(cls, envs: EnvManager, core: DeepCore) -> "Recipe":
+    def of(cls, envs: EnvManager, core: DeepCore, actors: int) -> "Recipe":
         """An actor's core only acts, so it needs no real replay, target, optimiser or GPU."""
         settings = {name: getattr(core.settings, name) for name in parameters(DeepSettings)}
         settings |= {
@@ -51,8 +53,10 @@ class Recipe:
         }  # fmt: skip
         if not core.q_function.is_built_in:
             settings["network"] = copy.deepcopy(core.q_function.module).cpu()
-        acting = DeepSettings(**settings)
-        return cls(envs.source, envs.options, envs.n_envs, core.encoder, core.actions, acting)
+        return cls(
+            envs.source, envs.options, envs.n_envs, core.encoder, core.actions,
+            DeepSettings(**settings), max(CHUNK_SECONDS, actors / CHUNKS_PER_SECOND),
+        )  # fmt: skip
 
 
 class RemoteActor:
@@ -95,6 +99,7 @@ class _Player:
         self.pool = LocalTrainingPool(envs, encoder, recipe.actions, recipe.options)
         self.pool.each("set_statistics", weights.statistics)
         self.episodes = OpenEpisodes(self.pool.batch, encoder)
+        self.chunk_seconds = recipe.chunk_seconds
         self.most_steps = min(CHUNK_STEPS, CHUNK_BYTES // self.pool.batch.frames.nbytes)
         self.version = self.last_call = self.chain = self.number = -1
 
@@ -112,7 +117,7 @@ class _Player:
             core.q_function.set_weights(weights.arrays)
         self.version, self.number = weights.version, self.number + 1
         core.scoreboard.steps, core.explorer.epsilon = order.steps, as_schedule(order.epsilon)
-        recorder, ends_at = Recorder(episodes), time.monotonic() + CHUNK_SECONDS
+        recorder, ends_at = Recorder(episodes), time.monotonic() + self.chunk_seconds
         if order.resets or not pool.has_episodes:
             pool.reset(order.seed)
             recorder.record()
