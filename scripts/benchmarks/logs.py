@@ -1,7 +1,7 @@
 """Learning from logs and demonstrations.
 
     python scripts/benchmarks/logs.py scores [--learners dqnkit d3rlpy d3rlpy-tuned]
-    python scripts/benchmarks/logs.py estimate
+    python scripts/benchmarks/logs.py estimate [--policies stages]
     python scripts/benchmarks/logs.py demonstrations
     python scripts/benchmarks/logs.py loading
 
@@ -14,7 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -116,17 +116,28 @@ def scores(arguments: argparse.Namespace) -> None:
                 print(f"  {name}: {np.mean(means):.4g} ({each}), {rate:,.0f} updates/s", flush=True)
 
 
+def five_policies(env: str, arguments: argparse.Namespace) -> Iterator[Any]:
+    """Stages of another training run, or the expert with more and more random actions."""
+    if arguments.policies == "noisy":
+        for noise in (0.0, 0.2, 0.4, 0.6, 0.8):
+            yield noisy(expert(env, arguments.folder), noise, arguments.seeds[0])
+        return
+    agent = dq.DQN(env, seed=arguments.seeds[0])
+    for share in (0.02, 0.05, 0.12, 0.3, 0.8):
+        yield agent.learn(int(share * EXPERTS[env]) - agent.steps)
+
+
 def estimate(arguments: argparse.Namespace) -> None:
-    """Five networks from one training run, judged from the logs of another, and in the env."""
+    """Five policies, judged in the env, and from the noisy and mixed logs together."""
     from scipy.stats import spearmanr
 
     for env in arguments.envs:
         data = log_of(env, "noisy", arguments.folder) + log_of(env, "mixed", arguments.folder)
-        agent, real, estimated = dq.DQN(env, seed=arguments.seeds[0]), [], []
-        for share in (0.02, 0.05, 0.12, 0.3, 0.8):
-            agent.learn(int(share * EXPERTS[env]) - agent.steps)
-            real.append(agent.evaluate(arguments.episodes, warn=False).mean)
-            estimated.append(dq.estimate(agent, data).value)
+        real, estimated = [], []
+        for player in five_policies(env, arguments):
+            own = isinstance(player, dq.DQN) and player.evaluate(arguments.episodes, warn=False)
+            real.append((own or dq.evaluate(player, env, arguments.episodes)).mean)
+            estimated.append(dq.estimate(player, data).value)
         correlation = spearmanr(real, estimated).statistic
         print(env, np.round(real, 1), np.round(estimated, 1), f"{correlation:.2f}", flush=True)
 
@@ -184,6 +195,7 @@ if __name__ == "__main__":
     parser.add_argument("part", choices=parts)
     parser.add_argument("--envs", nargs="+", default=list(EXPERTS))
     parser.add_argument("--learners", nargs="+", default=["dqnkit", "imitation"])
+    parser.add_argument("--policies", choices=["noisy", "stages"], default="noisy")
     parser.add_argument("--seeds", nargs="+", type=int, default=[21, 22, 23])
     parser.add_argument("--updates", type=int, default=30_000)
     parser.add_argument("--episodes", type=int, default=30)
