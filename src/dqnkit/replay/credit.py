@@ -76,7 +76,7 @@ class LateCredit:
             if ring.rows["before"][rows[0]]:  # its start is gone
                 return
             steps = self._steps(rows, np.concatenate([rows[:1], rows[:-1]]))
-            *_, before, reward = 0.0, *ring.rows["reward"][rows[-3:-1]].tolist()
+            before, reward = [0.0, *ring.rows["reward"][rows[-3:-1]].tolist()][-2:]
             self.episodes.append(Episode(steps, self._pixel_summary(rows), reward, before))
             if self._is_full():
                 self.episodes, self.every = self.episodes[::2], 2 * self.every
