@@ -47,7 +47,8 @@ class DQN(Agent):
         vars(settings).update(choose(settings.budget, given))
         if data is not None and settings.env is None:
             settings.env = Spaces(data.observation_space, data.action_space)
-            settings.buttons = settings.buttons or [*map(list, data.choices.buttons or ())] or None
+            recorded: list[list[int | str]] = [list(each) for each in data.choices.buttons or ()]
+            settings.buttons = settings.buttons or recorded or None
         super().__init__(settings)
         self._offline: Offline | None = None
         self._demonstrations: Demonstrations | None = None
