@@ -45,7 +45,7 @@ def test_the_extension_examples_work_from_python_and_from_a_config(tmp_path):
     (tmp_path / "parts.py").write_text("\n".join(blocks(DOCS / "extending.md", "python")))
     (tmp_path / "config.yaml").write_text(blocks(DOCS / "extending.md", "yaml")[0])
     for steps in (1100, 1200):
-        overrides = {"train.report": False, "train.steps": steps}
+        overrides = {"train.report": False, "train.steps": steps, "agent.budget": None}
         agent = dq.run(tmp_path / "config.yaml", overrides, tmp_path / "run", resume=True).agent
     assert (agent.updates, agent.network[0].out_features) == (50, 64)
     replay = agent.core.replay

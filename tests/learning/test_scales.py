@@ -247,7 +247,7 @@ def test_centres_and_units(column, centre, unit):
 def test_the_size_of_rewards_leaves_out_the_two_largest(rewards, expected):
     rows = np.zeros(len(rewards), ROW)
     rows["reward"], rows["events"] = rewards, STEPPED
-    assert reward_sizes(rows) == pytest.approx(expected)
+    assert reward_sizes(rows, rows["reward"]) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(("spot", "gain"), [(255, 1), (51, 5), (1, 32), (0, 1)])

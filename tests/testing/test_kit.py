@@ -226,7 +226,8 @@ def test_one_fault_fails_one_check(check, env, words):
 
 
 def test_every_check_has_a_broken_env():
-    assert {check for check, *_ in BROKEN} | {"vector"} == set(CHECKS)
+    elsewhere = {"vector", "turns", "payments"}  # below, and in test_check_games.py
+    assert {check for check, *_ in BROKEN} | elsewhere == set(CHECKS)
 
 
 class OldGym:
